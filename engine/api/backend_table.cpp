@@ -1,4 +1,4 @@
-// The engine's side of the back-end table.
+// The engine's entry points: the table of functions through which the core calls this back end.
 #include "api/backend_table.h"
 
 #include "api/graph.h"
@@ -12,7 +12,7 @@
 namespace engine {
 namespace {
 
-// Nothing shows labels, and memory is not worth reserving.
+// The engine ignores debug labels and hints to prefetch a heap.
 template <class... Arguments>
 mpsnn_status nothing_to_do(Arguments...) {
     return MPSNN_OK;

@@ -1,4 +1,4 @@
-// What the files that fill in the back-end table share.
+// Helpers for the entry points. They select the device and turn exceptions into status codes.
 #pragma once
 
 #include "runtime/device.h"
@@ -24,7 +24,7 @@ mpsnn_status guarded(Body body) noexcept {
     }
 }
 
-// On the device of an object, which may be the device's own.
+// Runs `body` with the object's device as the current device.
 template <class Body>
 mpsnn_status guarded(void *object, Body body) noexcept {
     return guarded([&] {
@@ -39,7 +39,7 @@ mpsnn_status create(void *owner, void **out, const Arguments &...arguments) noex
     return guarded(owner, [&] { *out = to_handle(std::make_unique<T>(arguments...)); });
 }
 
-// Temporaries, which are made for a command buffer, are deferred.
+// Only a temporary is created for a command buffer, and a temporary is allocated on first use.
 inline Memory::When when_for(void *command_buffer) {
     return command_buffer ? Memory::When::Deferred : Memory::When::Now;
 }

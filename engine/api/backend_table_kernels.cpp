@@ -1,4 +1,4 @@
-// The table's entries for image kernels.
+// The entry points for stand-alone image kernels.
 #include "api/backend_table.h"
 #include "api/image_kernel.h"
 

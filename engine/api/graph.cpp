@@ -1,3 +1,4 @@
+// Encodes a graph: finds or builds the program for the shapes, then adds a command for each step and update.
 #include "api/graph.h"
 
 #include "api/weight_updates.h"
@@ -7,7 +8,7 @@
 namespace engine {
 namespace {
 
-// Enough for training, evaluation and a last short batch of each. Every program holds an arena.
+// The plan cache fits training, evaluation and a short last batch of each. Every program holds an arena.
 constexpr size_t max_cached_programs = 4;
 
 } // namespace
@@ -39,7 +40,7 @@ std::shared_ptr<Program> Graph::program_for(const mpsnn_graph_encoding &encoding
         };
         try {
             programs_.push_back(make());
-        } catch (const std::bad_alloc &) { // it may fit without the plans of other shapes
+        } catch (const std::bad_alloc &) { // the new program may fit once the cached ones are freed
             if (programs_.empty())
                 throw;
             programs_.clear();
@@ -128,7 +129,7 @@ void Graph::encode_update(CommandBuffer &command_buffer, const Program &program,
     const uint32_t forward = ir_->ops[op.forward].layer;
     std::vector<StateParts> states = program.states(op.forward);
     if (op.family == MPSNN_FAMILY_CONVOLUTION) {
-        // The hook sees the weights in use themselves, which saves a copy in every step.
+        // The update callback gets the live weights, which saves a copy in every training step.
         states[0][MPSNN_PART_WEIGHTS] = ir_->layers[forward].weights;
         states[0][MPSNN_PART_BIASES] = ir_->layers[forward].biases;
     }
@@ -149,7 +150,7 @@ Command Graph::update_command(CommandBuffer &command_buffer, size_t first_of_cal
     std::vector<LayerWeights *> layers{&ir_->layers[op.layer]};
     if (const uint32_t forward = ir_->ops[op.forward].layer; forward != op.layer)
         layers.push_back(&ir_->layers[forward]);
-    // The values, unless the optimizer that writes them can make the copies itself.
+    // Returns the values to copy into the layers, or an empty view if the optimizer will make the copies.
     const auto left_to_copy = [&](void *buffer, uint64_t offset,
                                   std::shared_ptr<Memory> LayerWeights::*part) {
         const size_t floats = layers[0]->*part ? (layers[0]->*part)->float_count() : 0;

@@ -1,4 +1,4 @@
-// A graph: its model, a program for each recent set of shapes, and the encoding of both.
+// The engine's MPSNNGraph: a graph IR and a cache of programs, one for each recent set of shapes.
 #pragma once
 
 #include "plan/program.h"
@@ -13,7 +13,7 @@ public:
     void encode(CommandBuffer &command_buffer, const mpsnn_graph_encoding &encoding);
 
 private:
-    // New objects, and where each is to be written once nothing more can fail.
+    // New objects, each with the address for its handle. The handles are written once nothing can fail.
     using PendingHandles = std::vector<std::pair<void **, std::unique_ptr<Object>>>;
 
     std::shared_ptr<Program> program_for(const mpsnn_graph_encoding &encoding);
@@ -31,7 +31,7 @@ private:
 
     std::shared_ptr<GraphIR> ir_;
     std::shared_ptr<const Origin> origin_ = std::make_shared<Origin>();
-    std::vector<std::shared_ptr<const Origin>> nodes_; // by operation
+    std::vector<std::shared_ptr<const Origin>> nodes_; // indexed by operation
     std::vector<std::shared_ptr<Program>> programs_;   // the most recently used first
 };
 

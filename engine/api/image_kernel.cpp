@@ -1,3 +1,4 @@
+// Encodes a stand-alone kernel as a graph of one operation, and reloads, imports and exports its weights.
 #include "api/image_kernel.h"
 
 #include "api/kernel_states.h"
@@ -11,7 +12,7 @@
 namespace engine {
 namespace {
 
-// As for a graph. A convolution's may each hold a packed copy of its weights.
+// The cache is small because each program of a convolution may hold its own prepacked weights.
 constexpr size_t max_cached_programs = 4;
 
 HeldBatch batch_of(void *const *images, size_t count, size_t first, size_t each) {
@@ -42,8 +43,8 @@ void ImageKernel::update_origin(const mpsnn_op &op) {
 
 const ImageKernel::CachedProgram &ImageKernel::program_for(const Lowering &lowering,
                                                            const mpsnn_kernel_encoding &encoding) {
-    // Weights that change with every step are not worth packing ahead. That changes the order of sums, so it
-    // goes by the call and not by the kernel's past, or a resumed run would differ from an unbroken one.
+    // Weights that change in every step are not worth prepacking. Prepacking changes the order of summation,
+    // so the choice depends only on this call. Otherwise a resumed run would differ from an unbroken one.
     const bool trains = running_layer_ && (lowering.op.is_gradient || encoding.destination_states);
     std::string key = lowering.key() + (trains ? 't' : 'i');
     auto found =
@@ -51,7 +52,7 @@ const ImageKernel::CachedProgram &ImageKernel::program_for(const Lowering &lower
     if (found == cache_.end()) {
         if (cache_.size() == max_cached_programs)
             cache_.pop_back();
-        // Statistics are kept in the plan by a result that they never write.
+        // A statistics kernel writes no result, but one counts as read so that the plan keeps the step.
         const auto ir = std::make_shared<GraphIR>(lowering.op, encoded_layer(),
                                                   lowering.writes_result || !lowering.op.updates);
         if (running_layer_) {
@@ -115,7 +116,7 @@ void ImageKernel::make_states(const mpsnn_kernel_encoding &encoding, Memory::Whe
         *states++ = to_handle(std::move(state));
 }
 
-// Whether an image can be used in place shows only when the work runs, so this counts a copy of each.
+// Whether an image can be used in place is known only at run time, so this counts a copy of every image.
 size_t ImageKernel::storage_bytes(const mpsnn_kernel_encoding &encoding) {
     const Lowering lowering(encoding, encoded_layer());
     size_t floats = program_for(lowering, encoding).program->per_run_floats();
@@ -125,7 +126,7 @@ size_t ImageKernel::storage_bytes(const mpsnn_kernel_encoding &encoding) {
 }
 
 void ImageKernel::reload(uint32_t update_kind, const mpsnn_layer_weights &given) {
-    if (!encoded_layer_.mean) // another kernel may share the old block
+    if (!encoded_layer_.mean) // another kernel may share a convolution's old block
         encoded_layer_.weights->alias(uninitialized_floats(encoded_layer_.weights->float_count()));
     running_layer_->load(given, update_kind);
 }

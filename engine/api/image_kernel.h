@@ -1,4 +1,4 @@
-// A stand-alone kernel: its weights, a program for each recent use, and the encoding of both.
+// The engine's stand-alone kernel (MPSCNNKernel): its weights and a cache of programs for recent calls.
 #pragma once
 
 #include "api/lowering.h"
@@ -32,7 +32,7 @@ private:
     const CachedProgram &program_for(const Lowering &lowering, const mpsnn_kernel_encoding &encoding);
     void update_origin(const mpsnn_op &op);
 
-    // Both have the same values. Encodes look at the first, and running work counts versions in the second.
+    // These share their values. Encoding reads the first, and running commands raise the second's version.
     LayerWeights encoded_layer_;
     std::shared_ptr<LayerWeights> running_layer_;
     std::shared_ptr<const Origin> origin_;

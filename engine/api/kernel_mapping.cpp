@@ -1,3 +1,4 @@
+// For each family of kernels, turns offsets, clip rectangles and edge modes into gather maps and a geometry.
 #include "api/kernel_mapping.h"
 
 #include "plan/ir.h"
@@ -7,13 +8,13 @@
 namespace engine {
 namespace {
 
-// So far beyond any edge that all reads there are alike, and so near that no product with a stride overflows.
+// This offset is beyond every image's edge, yet multiplying it by a stride cannot overflow.
 constexpr int64_t max_offset = int64_t{1} << 36;
 
 int64_t bounded(int64_t offset) { return std::clamp(offset, -max_offset, max_offset); }
 int64_t as_signed(uint64_t length) { return static_cast<int64_t>(std::min<uint64_t>(length, max_offset)); }
 
-// The same, but it keeps the phase of both mirrors.
+// Bounds an offset by whole periods of both mirrored edge modes, so that it reads the same pixels.
 int64_t bounded(int64_t offset, uint64_t extent) {
     const int64_t period = 2 * as_signed(extent) * std::max<int64_t>(as_signed(extent) - 1, 1);
     return offset == bounded(offset) ? offset : bounded(offset) / period * period + offset % period;
@@ -23,7 +24,7 @@ mpsnn_size size_read(const mpsnn_source_region &r) {
     return {r.shape.size.width, r.shape.size.height, r.channels};
 }
 
-// Pixel `offset + p`.
+// Maps result pixel p to source pixel `offset + p`.
 GatherMap shifted(const mpsnn_source_region &r, const mpsnn_size &size) {
     return GatherMap::of(size_read(r), bounded(r.x, r.shape.size.width), bounded(r.y, r.shape.size.height),
                          size, r.edge_mode);
@@ -36,7 +37,7 @@ GatherMap source_clip(const mpsnn_source_region &r, const uint64_t (&clip)[6]) {
         {std::min(clip[3], all.width - clip[0]), std::min(clip[4], all.height - clip[1]), all.channels});
 }
 
-// For an operation whose result starts with the clip.
+// The clip rectangle receives the top left part of the operation's result.
 KernelMapping with_result(std::vector<GatherMap> sources, const mpsnn_size &result,
                           const mpsnn_kernel_invocation &call) {
     return {std::move(sources), {}, GatherMap::of(result, 0, 0, call.clip.size)};
@@ -46,15 +47,15 @@ KernelMapping on_whole_source(const mpsnn_size &result, const mpsnn_kernel_invoc
     return with_result({GatherMap::whole(size_read(call.source_regions[0]))}, result, call);
 }
 
-// One axis of an operation with a window.
+// One axis of a sliding-window operation. `before` is the padding before the first pixel.
 struct WindowAxis {
-    int64_t length, results, span, stride; // the first is the source's
+    int64_t length, results, span, stride; // `length` is the source's size, and `span` the dilated window's
     int64_t before;
 
     int64_t covered() const { return (results - 1) * stride + span; }
-    // Windows that all lie beyond an edge read the same wherever they are.
+    // Windows that lie wholly beyond an edge read the same values at any distance, so move them close.
     void clamp_padding() { before = std::clamp(before, -length, covered()); }
-    // From now on the operation is given just these positions.
+    // Gathers only these positions of the source, and adjusts the padding to match.
     void keep(GatherAxis &indices, int64_t start, int64_t count) {
         indices.start = start;
         indices.count = static_cast<uint64_t>(count);
@@ -62,8 +63,7 @@ struct WindowAxis {
     }
 };
 
-// Calls adjust(axis, its walk, whether it goes down) for each axis. The source is whole unless that changes
-// it.
+// Calls adjust(axis, indices, is_down) for both axes. The whole source is read unless `adjust` narrows it.
 template <class Adjust>
 KernelMapping with_window(const mpsnn_kernel_invocation &call, const mpsnn_window &w,
                           uint64_t sub_pixel_factor, const Adjust &adjust) {
@@ -88,8 +88,8 @@ KernelMapping with_window(const mpsnn_kernel_invocation &call, const mpsnn_windo
     return mapping;
 }
 
-// A convolution pads by itself as much as a padding policy could ask for. Any other window is cut out for it,
-// so that it needs no new program, and packs no weights, when the window moves.
+// A convolution handles any padding that a padding policy could ask for. For other offsets its input is
+// gathered first, so moving the window needs no new program and no repacking of weights.
 bool is_ordinary_padding(int64_t before, int64_t after, int64_t stride, int64_t limit) {
     return std::min(before, after) > -stride && std::max(before, after) < limit;
 }
@@ -104,7 +104,7 @@ KernelMapping transposed_convolution(const mpsnn_kernel_invocation &call, const 
                           after = reach - a.before - ((a.length - 1) * a.stride + 1);
             if (is_ordinary_padding(a.before, after, a.stride, 2 * a.span + a.stride))
                 return;
-            // The first pixel at or after the first tap.
+            // Start at the first source pixel at or after the first tap.
             const int64_t phase = (a.before % a.stride + a.stride) % a.stride;
             indices.start = (phase - a.before) / a.stride;
             indices.count = static_cast<uint64_t>((reach - 1) / a.stride + 1);
@@ -121,12 +121,12 @@ KernelMapping convolution(const mpsnn_kernel_invocation &call, const mpsnn_convo
         call, c.window, c.sub_pixel_scale_factor, [&](WindowAxis &a, GatherAxis &indices, bool) {
             if (mpsnn_is_fully_connected(call.op.family, call.op.kind))
                 a.before = 0;
-            // A zero in a cutout would have a sign, which one beyond the edge has not.
+            // A binary convolution cannot gather its padding, because it would binarize those zeros to 1.
             if (is_binary_convolution(call.op) ||
                 is_ordinary_padding(a.before, a.covered() - a.before - a.length, a.stride, 2 * a.span))
                 return a.clamp_padding();
             indices.edge_mode = call.source_regions[0].edge_mode;
-            if (a.stride > a.span) { // nothing between the windows is needed
+            if (a.stride > a.span) { // skip the pixels between windows
                 indices.run = static_cast<uint64_t>(a.span);
                 indices.step = static_cast<uint64_t>(std::exchange(a.stride, a.span));
             }
@@ -134,7 +134,7 @@ KernelMapping convolution(const mpsnn_kernel_invocation &call, const mpsnn_convo
         });
 }
 
-// An average with clamped edges leaves out what is outside, so its zero pad is made part of the source.
+// With clamped edges, average pooling ignores outside pixels, so its zero pad is gathered into the source.
 KernelMapping pooling(const mpsnn_kernel_invocation &call) {
     const bool has_pad =
         call.op.kind == MPSNN_POOLING_AVERAGE && call.source_regions[0].edge_mode != MPSNN_EDGE_ZERO;
@@ -152,8 +152,8 @@ KernelMapping pooling(const mpsnn_kernel_invocation &call) {
         });
 }
 
-// The operation has zeros beyond its edges. For anything else it is given a margin, whose results are
-// dropped.
+// The operation reads zeros beyond its edges. For another edge mode or a partial source, it gets a margin of
+// gathered pixels, and the results for the margin are dropped.
 KernelMapping local_normalization(const mpsnn_kernel_invocation &call) {
     const mpsnn_source_region &r = call.source_regions[0];
     KernelMapping mapping = with_result({shifted(r, call.clip.size)}, call.clip.size, call);
@@ -169,7 +169,7 @@ KernelMapping local_normalization(const mpsnn_kernel_invocation &call) {
     return mapping;
 }
 
-// The operation repeats an axis whose stride is 0 by itself.
+// The gather applies the strides. The operation itself broadcasts an axis whose stride is 0.
 KernelMapping arithmetic(const mpsnn_kernel_invocation &call) {
     const mpsnn_arithmetic &p = call.op.parameters.arithmetic;
     KernelMapping mapping = with_result({}, call.clip.size, call);

@@ -1,4 +1,4 @@
-// What each family of forward kernels reads, and what its operation makes of it. See docs/kernels.md.
+// Which pixels a forward kernel reads, and which part of its result it writes. See docs/kernels.md.
 #pragma once
 
 #include "ops/gather_map.h"
@@ -7,12 +7,12 @@
 namespace engine {
 
 struct KernelMapping {
-    std::vector<GatherMap> sources; // of the channels that are read
+    std::vector<GatherMap> sources; // these cover only the channels that are read
     mpsnn_geometry geometry{};
-    GatherMap result{}; // from the operation's result to the clip
+    GatherMap result{}; // from the operation's result to the clip rectangle
 };
 
-// `layer` is needed for a convolution.
+// Only a convolution needs `layer`.
 KernelMapping mapping_of(const mpsnn_kernel_invocation &call, const LayerWeights *layer);
 
 } // namespace engine

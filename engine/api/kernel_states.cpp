@@ -1,3 +1,4 @@
+// Sizes, allocates and checks the gradient states of stand-alone kernels.
 #include "api/kernel_states.h"
 
 #include "formulas/dropout.h"
@@ -11,7 +12,7 @@ bool normalizes(const mpsnn_op &op) {
     return op.family == MPSNN_FAMILY_NORMALIZATION || op.family == MPSNN_FAMILY_STATISTICS;
 }
 
-// The floats of each part of an operation's state, with 0 for those that it lacks.
+// The number of floats in each part of an operation's state, or 0 for an absent part.
 std::array<size_t, MPSNN_STATE_PART_COUNT> part_lengths(const mpsnn_op &op, size_t channels,
                                                         const LayerWeights *layer) {
     std::array<size_t, MPSNN_STATE_PART_COUNT> lengths{};
@@ -71,7 +72,7 @@ void bind_states(RunArgs &run, const mpsnn_kernel_encoding &encoding, const mpsn
     const auto lengths = part_lengths(op, size.channels, layer);
     for (size_t i = 0; given && i < state_count(op, encoding.batch_size); i++) {
         State &state = as<State>(given[i]);
-        if (!op.is_gradient && mask && length_of(state.mask) != mask) { // this encode has another clip
+        if (!op.is_gradient && mask && length_of(state.mask) != mask) { // the clip rectangle has changed
             state.mask = make_floats(mask);
             count_bytes(state);
         }

@@ -1,3 +1,4 @@
+// Lowers a forward or gradient kernel call, and computes the key under which its program is cached.
 #include "api/lowering.h"
 
 #include "api/kernel_mapping.h"
@@ -7,7 +8,7 @@
 namespace engine {
 namespace {
 
-// What a gradient without a state takes its forward encode to have been.
+// The forward call that a gradient kernel assumes when it has no gradient state.
 mpsnn_kernel_invocation presumed_forward(const mpsnn_kernel_invocation &call) {
     mpsnn_kernel_invocation forward = call;
     forward.op.is_gradient = false;
@@ -22,7 +23,7 @@ mpsnn_kernel_invocation presumed_forward(const mpsnn_kernel_invocation &call) {
     return forward;
 }
 
-// Whether a gradient's operation needs the forward image, or at least its size.
+// Whether the gradient needs the forward image, or at least that image's size.
 bool has_forward_image(const mpsnn_op &op) {
     switch (op.family) {
     case MPSNN_FAMILY_ARITHMETIC: return op.kind == MPSNN_ARITHMETIC_MULTIPLY;
@@ -35,7 +36,7 @@ bool has_forward_image(const mpsnn_op &op) {
     }
 }
 
-// Nothing beyond this size is read.
+// Treats everything beyond `size` as outside the image.
 void limit(GatherMap &gather_map, const mpsnn_size &size) {
     gather_map.across.extent = std::min(gather_map.across.extent, size.width);
     gather_map.down.extent = std::min(gather_map.down.extent, size.height);
@@ -133,13 +134,13 @@ void Lowering::lower_gradient(const mpsnn_kernel_invocation &call, const mpsnn_k
     }
     const GatherMap &own = mapping.sources[op.operand];
     result.size = own.size();
-    // A pad's gradient has all the channels of the source, and not just those that were read.
+    // A pad's gradient has all the source's channels, including those that the forward pass did not read.
     if (const mpsnn_source_region &read = forward.source_regions[0];
         op.family == MPSNN_FAMILY_PAD && call.clip.size.channels > read.channels)
         skipped_channels = read.first_channel;
     if (writes_result && (skipped_channels || !(own.is_whole() && are_equal(result.size, call.clip.size)))) {
         outgoing = own;
-        result.format = MPSNN_FORMAT_FLOAT32; // it is rounded once, after those sums
+        result.format = MPSNN_FORMAT_FLOAT32; // round only once, after the scatter-add
     }
 }
 
@@ -147,7 +148,7 @@ void Lowering::canonicalize(const mpsnn_kernel_encoding &encoding) {
     op.attributes.is_standalone = true;
     op.exports_state = false;
     switch (op.family) {
-    case MPSNN_FAMILY_SLICE: // its cutout does all the work, and leaves a copy
+    case MPSNN_FAMILY_SLICE: // the gather map slices or pads, so the operation is only a copy
     case MPSNN_FAMILY_PAD:
         op.family = MPSNN_FAMILY_RESHAPE;
         op.parameters = {};
@@ -190,7 +191,7 @@ std::string Lowering::key() const {
            g.strides);
     for (const mpsnn_image_shape &shape : shapes())
         append(key, shape.size, shape.format);
-    if (op.family == MPSNN_FAMILY_CONVOLUTION) // its parameters and arrays never change
+    if (op.family == MPSNN_FAMILY_CONVOLUTION) // a convolution's parameters and arrays never change
         return key;
     op.family == MPSNN_FAMILY_NEURON ? append_neuron(key, op.parameters.neuron) : append(key, op.parameters);
     append_neuron(key, op.attributes.fused_neuron);

@@ -1,5 +1,4 @@
-// Turns one use of a kernel into an operation of the kind that graphs have, on cutouts of its sources. It
-// knows nothing of devices.
+// Lowers one call of a stand-alone kernel to a graph operation between gather maps. It is device independent.
 #pragma once
 
 #include "ops/gather_map.h"
@@ -11,33 +10,32 @@
 namespace engine {
 
 struct Lowering {
-    // `layer` is the kernel's, if it has one.
+    // `layer` is null for a kernel without weights.
     Lowering(const mpsnn_kernel_encoding &encoding, const LayerWeights *layer);
 
-    // Of the operation's sources, and then of its result.
+    // The shapes of the operation's sources, followed by the shape of its result.
     std::vector<mpsnn_image_shape> shapes() const;
-    // Uses with equal keys can share a program. Where the cutouts lie is no part of it, nor is the factor.
+    // Calls with equal keys can share a program. The key omits the factor and the gather maps' offsets.
     std::string key() const;
 
     struct Source {
-        uint64_t first_channel; // where the cutout's channels are counted from
+        uint64_t first_channel; // the gather map counts channels from here
         GatherMap gather_map;
-        bool is_read = true; // else only its size matters
+        bool is_read = true; // if false, only the size matters
     };
 
-    mpsnn_op op; // its pointers are the encode's
+    mpsnn_op op; // its pointers are valid only during the encode
     mpsnn_geometry geometry{};
     float factor = 0;
-    size_t batch;                // the images that the operation does
-    std::vector<Source> sources; // the first few of the encode's
-    mpsnn_image_shape result{};  // of the operation
+    size_t batch;                // the number of images that the operation processes
+    std::vector<Source> sources; // a prefix of the encode's sources
+    mpsnn_image_shape result{};  // the operation's result, before `outgoing`
     bool writes_result = true;
 
-    // A forward kernel takes this from the result, for its clip. A gradient goes back through both of the
-    // forward kernel's cutouts: `incoming` is that one, and `outgoing` that of the source. Whole ones are
-    // left out.
+    // A forward kernel gathers its clip from the result with `outgoing`. A gradient scatter-adds through both
+    // forward maps: `incoming` is the result's, and `outgoing` the source's. Identity maps are omitted.
     std::optional<GatherMap> incoming, outgoing;
-    uint64_t skipped_channels = 0; // of the clip, before those that `outgoing` counts
+    uint64_t skipped_channels = 0; // the clip's channels before the first that `outgoing` maps
 
 private:
     void lower_forward(const mpsnn_kernel_encoding &encoding, const LayerWeights *layer);

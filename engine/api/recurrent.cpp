@@ -1,3 +1,4 @@
+// Encodes RNN inference, the training forward pass and the backward pass, and creates their states.
 #include "api/recurrent.h"
 
 #include "plan/costs.h"
@@ -11,7 +12,7 @@ struct RecurrentLayer::StackedCell {
     explicit StackedCell(const mpsnn_rnn_cell &given) : cell(given) {}
 
     const Cell cell;
-    CellWeights weights; // an inference layer's
+    CellWeights weights; // only an inference layer keeps its weights here
 };
 
 struct RecurrentLayer::Stack {
@@ -24,9 +25,9 @@ namespace {
 using StackedCell = RecurrentLayer::StackedCell;
 using Stack = RecurrentLayer::Stack;
 using Sequence = std::vector<MatrixView>;
-using States = std::vector<std::vector<HiddenState>>; // by step, then by layer
+using States = std::vector<std::vector<HiddenState>>; // indexed by step, then by layer
 
-// Inference needs no tape, so it works on short ones, whatever the length of the sequence.
+// Inference has no backward pass, so it runs a long sequence in chunks, each with a short tape.
 constexpr size_t inference_chunk_rows = 1024;
 
 Sequence sequence_of(const mpsnn_matrix_view *views, size_t steps) {
@@ -36,7 +37,7 @@ Sequence sequence_of(const mpsnn_matrix_view *views, size_t steps) {
     return sequence;
 }
 
-// A state has the rows of its own step (recurrent question 8).
+// Each state has as many rows as its own step (docs/fidelity.md, recurrent-8).
 States new_states(const Stack &stack, const mpsnn_rnn_encoding &e) {
     const bool is_gradient = e.pass == MPSNN_RNN_GRADIENT;
     const auto when = e.output_states_are_temporary ? Memory::When::Deferred : Memory::When::Now;
@@ -54,7 +55,7 @@ States new_states(const Stack &stack, const mpsnn_rnn_encoding &e) {
     return states;
 }
 
-// The states are those of the last steps of a sequence of `total`, in which the tape starts at `first`.
+// `states` belong to the last steps of a sequence of `total` steps. The tape starts at step `first`.
 void save_states(const Cell &cell, const Tape &tape, size_t first, size_t total, const States &states,
                  size_t layer) {
     for (size_t step = std::max(first, total - states.size()); step < first + tape.count() - 1; step++) {
@@ -65,9 +66,10 @@ void save_states(const Cell &cell, const Tape &tape, size_t first, size_t total,
     }
 }
 
+// The stacked layers that run in one direction.
 struct Chain {
     std::vector<size_t> layers;
-    Sequence sources, destinations; // in the order in which they are run
+    Sequence sources, destinations; // in execution order
     bool adds = false;
     std::vector<HiddenState> initial;
     States states;
@@ -94,7 +96,7 @@ struct Chain {
     }
 };
 
-// Two chains that both start from the sources. Going backward, a sequence starts at its own last step.
+// Both directions read the sources. In the backward direction, each sequence starts at its own last step.
 std::vector<Chain> bidirectional_chains(const Stack &stack, const mpsnn_rnn_encoding &e) {
     std::vector<Chain> chains(2);
     Chain &forward = chains[0], &backward = chains[1];
@@ -239,7 +241,7 @@ RecurrentLayer::RecurrentLayer(const mpsnn_rnn_cell *cells, size_t count, mpsnn_
 
 void RecurrentLayer::copy_weights(CommandBuffer &command_buffer, const mpsnn_matrix_view *weights,
                                   uint32_t matrix_id, const mpsnn_matrix_view &matrix, bool to_matrix) const {
-    // Any set has this layout, so gradients and moments can be copied too (recurrent question 4).
+    // Gradient and moment lists share the weights' layout, so they copy too (docs/fidelity.md, recurrent-4).
     const Cell &cell = stack_->layers[0].cell;
     cell.for_each_part([&](size_t gate, size_t part) {
         if (const mpsnn_matrix_view &view = *weights++; mpsnn_matrix_id(cell.kind, gate, part) == matrix_id)

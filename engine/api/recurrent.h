@@ -1,4 +1,4 @@
-// Recurrent layers and their states.
+// The engine's RNN layers (single gate, LSTM and GRU), and their recurrent and training states.
 #pragma once
 
 #include "runtime/queue.h"
@@ -19,7 +19,7 @@ struct TrainingState final : Object {
     size_t bytes = 0;
 };
 
-// A training layer's set of weights has a matrix for each part that exists, in the order of their ids.
+// A training layer's weight list has one matrix for each part that exists, in the order of the matrix ids.
 class RecurrentLayer final : public Object {
 public:
     RecurrentLayer(const mpsnn_rnn_cell *cells, size_t count, mpsnn_backend_matrix *weights,
@@ -32,10 +32,10 @@ public:
     struct Stack;
 
 private:
-    std::shared_ptr<Stack> stack_; // encoded work keeps it
+    std::shared_ptr<Stack> stack_; // shared with encoded commands
 };
 
-// With a new buffer for the receiver.
+// Wraps the matrix in a new buffer handle, which the caller owns.
 mpsnn_backend_matrix to_backend_matrix(const MatrixView &rows);
 
 } // namespace engine

@@ -1,3 +1,4 @@
+// Copies a kernel's sources into dense tensors, and its result into the destination images.
 #include "api/staging.h"
 
 #include "runtime/device.h"
@@ -5,7 +6,7 @@
 namespace engine {
 namespace {
 
-// A dense batch of float32 values.
+// A dense float32 NHWC tensor.
 struct Staged {
     static Staged allocate(size_t count, const mpsnn_size &size) {
         const auto block =
@@ -14,7 +15,7 @@ struct Staged {
     }
 
     float *values = nullptr;
-    std::shared_ptr<Memory> block{}; // null if they are the images' own
+    std::shared_ptr<Memory> block{}; // null if `values` points into the images themselves
 };
 
 Staged load(const Batch &batch, mpsnn_box box, uint64_t first_channel) {

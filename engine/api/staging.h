@@ -1,5 +1,5 @@
-// Runs a kernel's program between its images: it gathers the sources' cutouts, and fills the clip. Whole
-// float32 images that lie side by side are used in place.
+// Runs a kernel's program on images: gathers the sources, computes, and writes the clip rectangle. Whole
+// float32 images that are contiguous in memory are used in place.
 #pragma once
 
 #include "api/lowering.h"
@@ -7,7 +7,7 @@
 
 namespace engine {
 
-// A batch with its images.
+// A Batch that keeps its images alive.
 struct HeldBatch {
     std::vector<Image> images;
     size_t first = 0, each = 1;
@@ -15,7 +15,7 @@ struct HeldBatch {
     operator Batch() const { return {images.data(), images.size(), first, each}; }
 };
 
-// Nothing here follows the pointers of the lowering's operation.
+// This runs after the encode has returned, so it never follows the pointers in `lowering.op`.
 void run_kernel(Program &program, const Lowering &lowering, const std::vector<HeldBatch> &sources,
                 const Batch &destinations, const mpsnn_box &clip, const RunArgs &run);
 

@@ -1,3 +1,4 @@
+// Finds the earlier optimizer step that a weight copy can be fused into, by checking which operands overlap.
 #include "api/weight_updates.h"
 
 #include "runtime/device.h"
@@ -13,7 +14,7 @@ bool overlap(const MatrixView &a, const MatrixView &b) {
     return a.memory == b.memory && a.offset < end_of(b) && b.offset < end_of(a);
 }
 
-// Whether it has exactly the floats of a single row, in their order.
+// Whether `r` covers exactly the floats of `row`, in the same order.
 bool matches(const MatrixView &r, const MatrixView &row) {
     return r.memory == row.memory && r.offset == row.offset && r.rows * r.columns == row.columns &&
            end_of(r) == end_of(row);
@@ -46,7 +47,7 @@ bool copy_in_optimizer(std::vector<Command> &commands, size_t first, const Matri
         if (!step || !step->copies.empty())
             return false;
         if (step->writes_exactly(weights)) {
-            // An operand that is a whole copy is safe, since each stretch is used before it is replaced.
+            // An operand may be a whole copy, since each element is read before it is replaced.
             const auto is_shifted = [&](const MatrixView &r) {
                 return is_in_a_copy(r) && !matches(r, {r.memory, 0, 1, weights.columns, weights.row_bytes});
             };
@@ -67,14 +68,14 @@ ImportCommand::ImportCommand(std::shared_ptr<LayerWeights> layer, uint32_t updat
     const size_t count = layer_->weights->float_count();
     first_ = MatrixView::of_floats(values.weights, values.weights_offset, count);
     second_ = MatrixView::of_floats(values.biases, values.biases_offset);
-    // A normalization's few values are copied in place. So are a GPU's, where a launch may yet fail.
+    // Copy in place for a normalization, which has few values, and on a GPU, where a launch may still fail.
     if (layer_->mean || !first_ || layer_->weights->has_two_copies())
         return;
     weights_ = make_floats(count, Memory::When::Deferred);
     is_filled_ = reuse_earlier_command(earlier);
 }
 
-// It looks back over work that is known to leave the values alone.
+// Searches backwards past commands that cannot change the values, for one that can fill `weights_`.
 bool ImportCommand::reuse_earlier_command(std::vector<Command> &earlier) {
     for (auto command = earlier.rbegin(); command != earlier.rend(); ++command) {
         if (const ImportCommand *other = command->run.target<ImportCommand>()) {
@@ -98,7 +99,7 @@ bool ImportCommand::reuse_earlier_command(std::vector<Command> &earlier) {
 }
 
 void ImportCommand::operator()() const {
-    // What can fail comes first, so that the layer is changed whole or not at all.
+    // Do everything that can fail first, so that the layer changes completely or not at all.
     const float *first = is_filled_ ? nullptr : first_.at(0), *second = second_.at(0);
     if (weights_) {
         weights_->floats_to_overwrite();

@@ -1,7 +1,5 @@
-// The copy of new values into a kernel.
-//
-// On the CPU a kernel never writes over its weights, but takes a new block. So the optimizer that computes
-// them can fill that block while they are in the cache, and a forward kernel and its gradient can share one.
+// The commands that update weights: an optimizer step, and an import of new values into a kernel. Where it is
+// safe, the optimizer also writes the layer's copy of the weights, while they are still in cache.
 #pragma once
 
 #include "base/command.h"
@@ -17,14 +15,16 @@ struct OptimizerCommand : OptimizerWork {
     bool touches(const MatrixView &rows) const;
 };
 
-// Has the step from `first` on that writes `weights` make the copies too, if that comes to the same as making
-// them after all the work. Returns whether it does.
+// Fuses `copies` into the optimizer step that writes `weights`, searching from commands[first] on. Returns
+// false if there is no such step, or if fusing would differ from copying after the last command.
 bool copy_in_optimizer(std::vector<Command> &commands, size_t first, const MatrixView &weights,
                        const std::vector<OptimizerWork::Copy> &copies);
 
+// On the CPU, an import gives a convolution a new block of weights and never overwrites the old block. An
+// earlier optimizer step can then fill the new block, and a forward kernel and its gradient can share it.
 class ImportCommand {
 public:
-    // It is to follow `earlier`.
+    // The import will run after the commands in `earlier`.
     ImportCommand(std::shared_ptr<LayerWeights> layer, uint32_t update_kind,
                   const mpsnn_weight_buffers &values, std::vector<Command> &earlier);
     void operator()() const;
@@ -36,8 +36,8 @@ private:
     std::shared_ptr<LayerWeights> layer_;
     uint32_t update_kind_;
     MatrixView first_, second_;
-    std::shared_ptr<Memory> weights_; // of a convolution
-    bool is_filled_ = false;          // by then
+    std::shared_ptr<Memory> weights_; // a convolution's new block
+    bool is_filled_ = false;          // an earlier command fills `weights_`
 };
 
 } // namespace engine

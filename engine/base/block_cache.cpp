@@ -1,3 +1,4 @@
+// The block cache keeps a few free blocks of each size class in atomic pointers.
 #include "base/block_cache.h"
 
 #include "base/memory_limit.h"
@@ -7,9 +8,9 @@
 namespace engine {
 namespace {
 
-// malloc reuses smaller blocks by itself.
+// malloc already reuses blocks below min_length.
 constexpr size_t min_length = 64 << 10, max_cached = 128 << 20;
-// Lengths are rounded up to one of four in each doubling, so that images of many sizes share blocks.
+// There are four size classes for each power of two, so that images of many sizes share blocks.
 constexpr size_t steps = 4, class_count = 11 * steps + 1, blocks_per_class = 8;
 
 constexpr size_t length_of(size_t size_class) {
@@ -29,7 +30,7 @@ size_t class_for(size_t length) {
     return size_class;
 }
 
-// The last one in is the likeliest to be in a cache.
+// Search from the end, because the newest block is the likeliest to be in the CPU's cache.
 void *take_cached(size_t size_class) {
     for (size_t i = blocks_per_class; i-- > 0;)
         if (void *block = cache[size_class][i].load() ? cache[size_class][i].exchange(nullptr) : nullptr) {

@@ -1,13 +1,12 @@
-// Large blocks that batches of images, and the working memory of kernels, have given back. Each step needs
-// them anew, and fresh pages cost more than the copy that fills them. It takes no lock, so a fork finds it
-// whole.
+// A cache of large freed blocks. Every training step allocates images and workspaces again, and faulting in
+// fresh pages costs more than filling them. The cache is lock-free, so it stays consistent across a fork.
 #pragma once
 
 #include <cstddef>
 
 namespace engine {
 
-// As malloc and free, but the length must be given again.
+// These work like malloc and free, except that release_block() needs the length again.
 void *acquire_block(size_t length);
 void release_block(void *block, size_t length);
 void clear_block_cache();

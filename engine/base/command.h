@@ -1,4 +1,4 @@
-// One piece of encoded work, with what a profile calls it and what it should cost.
+// A command: one unit of work in a command buffer, with its name in a profile and its estimated cost.
 #pragma once
 
 #include <array>
@@ -9,28 +9,28 @@
 
 namespace engine {
 
-// The graph, or the node of one, that work is done for. A profile tells them apart by address.
+// The graph, node or kernel that a command belongs to. A profile tells origins apart by address.
 struct Origin {
     std::string class_name, label;
 };
 
 struct ProfileTag {
-    const char *name;              // a literal, or the origin's class name
-    std::array<uint64_t, 4> shape; // of the result, up to the first 0
+    const char *name;              // a string literal, or the origin's class name
+    std::array<uint64_t, 4> shape; // the result's shape; a 0 ends it
     std::shared_ptr<const Origin> origin = nullptr;
 };
 
-// By the textbook, whatever the kernel saves or wastes.
+// The textbook cost, whichever algorithm runs.
 struct Cost {
     double flops;  // a multiply-add counts as two
-    double values; // how many are read or written
+    double values; // the number of values read or written
 };
 
 inline Cost cost_of_copy(size_t count) { return {0, 2.0 * static_cast<double>(count)}; }
 
-// Work throws this at a mistake that only shows when it runs. It fails the command buffer.
+// A command throws this for a bad argument that is found only at run time. The command buffer then fails.
 struct ValueError {
-    const char *message; // a literal
+    const char *message; // a string literal
 };
 
 struct Command {

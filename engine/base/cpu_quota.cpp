@@ -1,3 +1,4 @@
+// Finds the process's cgroups (version 1 or 2) through /proc, and reads their limits.
 #include "base/cpu_quota.h"
 
 #include <algorithm>
@@ -32,7 +33,7 @@ bool lists(const std::string &controllers, const std::string &controller) {
     return ("," + controllers + ",").find("," + controller + ",") != std::string::npos;
 }
 
-// In mountinfo a space, say, is \040.
+// mountinfo escapes some characters in octal. For example, a space is \040.
 std::string unescaped(std::string path) {
     for (size_t at = 0; at + 3 < path.size(); at++)
         if (path[at] == '\\')
@@ -41,7 +42,7 @@ std::string unescaped(std::string path) {
     return path;
 }
 
-// Version 1 has a hierarchy for each set of controllers. Version 2 has one, which names none.
+// cgroup version 1 has a hierarchy for each set of controllers. Version 2 has one, with no controller names.
 std::optional<std::string> own_group(const Strings &memberships, const std::string &controller,
                                      bool is_version_2) {
     for (const std::string &line : memberships)
@@ -51,7 +52,7 @@ std::optional<std::string> own_group(const Strings &memberships, const std::stri
     return std::nullopt;
 }
 
-// A mount may show only the groups from `top` down. The result is empty or starts with a slash.
+// Returns the path of `group` relative to a mount's root `top`. The path is empty or starts with a slash.
 std::optional<std::string> below(const std::string &top, const std::string &group) {
     const auto folder = [](const std::string &path) { return path == "/" ? path : path + "/"; };
     const std::string outer = folder(top), inner = folder(group);
@@ -62,7 +63,7 @@ std::optional<std::string> below(const std::string &top, const std::string &grou
 }
 
 size_t processors_of(const std::string &folder, bool is_version_2) {
-    long long quota = 0, period = 0; // no limit is written as "max" or as -1
+    long long quota = 0, period = 0; // "max" or -1 means no limit
     if (is_version_2)
         std::ifstream(folder + "/cpu.max") >> quota >> period;
     else {
@@ -72,7 +73,7 @@ size_t processors_of(const std::string &folder, bool is_version_2) {
     return quota > 0 && period > 0 ? static_cast<size_t>((quota - 1) / period + 1) : SIZE_MAX;
 }
 
-// Of the lines "key bytes" and "key count kB" that have these keys.
+// Sums the lines "key bytes" and "key count kB" that have one of these keys.
 size_t bytes_in(const std::string &file, const Strings &keys) {
     size_t total = 0;
     for (const std::string &line : lines_of(file))
@@ -84,12 +85,12 @@ size_t bytes_in(const std::string &file, const Strings &keys) {
     return total;
 }
 
-// Calls body(folder, is_version_2) for the process's group and those above it.
+// Calls body(folder, is_version_2) for the process's cgroup and for each of its ancestors.
 template <class Body>
 void for_each_group(const std::string &root, const std::string &controller, const Body &body) {
     const Strings memberships = lines_of(root + "/proc/self/cgroup");
     for (const std::string &line : lines_of(root + "/proc/self/mountinfo")) {
-        // id parent device top place options [tags...] - type source options
+        // The fields are: id parent device root mount-point options [tags...] - type source options
         const Strings fields = split(line, ' ');
         if (fields.size() < 10)
             continue;
@@ -132,11 +133,11 @@ std::vector<MemoryQuota> memory_quotas(const std::string &root) {
     add({bytes_in(machine, {"MemTotal:", "SwapTotal:"}), machine, {"AnonPages:", "Shmem:"}});
     for_each_group(root, "memory", [&](const std::string &folder, bool is_version_2) {
         const std::string statistics = folder + "/memory.stat";
-        size_t limit = 0; // no limit is written as "max", or as a number that no machine has
+        size_t limit = 0; // "max" or a huge number means no limit
         std::ifstream(folder + (is_version_2 ? "/memory.max" : "/memory.limit_in_bytes")) >> limit;
         if (is_version_2)
             return add({limit, statistics, {"anon", "shmem"}});
-        // This one counts the groups above the mount too.
+        // This limit also covers the ancestors above the mount's root.
         const size_t inherited = bytes_in(statistics, {"hierarchical_memory_limit"});
         add({inherited ? inherited : limit, statistics, {"total_rss", "total_shmem"}});
     });

@@ -1,3 +1,4 @@
+// Creates matrix views, and converts their rows to and from float32 on the host.
 #include "base/matrix_view.h"
 
 #include "formulas/storage.h"

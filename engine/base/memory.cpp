@@ -1,3 +1,4 @@
+// Allocates memory blocks, and converts pixels between an image's storage format and dense arrays.
 #include "base/memory.h"
 
 #include "base/block_cache.h"
@@ -17,8 +18,8 @@ namespace {
 
 constexpr size_t cache_line = 64;
 
-// Walking a large block in small pages misses the TLB all the time. Only huge pages that lie wholly inside it
-// are asked for, so it takes no more memory than its length.
+// A large block in small pages causes many TLB misses. Only huge pages wholly inside the block are requested,
+// so the block uses no more memory than its length.
 void prefer_huge_pages([[maybe_unused]] void *block, [[maybe_unused]] size_t length) {
 #if defined(MADV_HUGEPAGE)
     constexpr size_t huge_page = 2 << 20;
@@ -28,8 +29,8 @@ void prefer_huge_pages([[maybe_unused]] void *block, [[maybe_unused]] size_t len
 #endif
 }
 
-// Calls copy(stored, dense, count), in elements, for each stretch that is contiguous on both sides. Lanes of
-// a view that lie beyond the stored channels have no place, and are skipped.
+// Calls copy(stored index, dense index, count) for each run of elements that is contiguous in both layouts. A
+// view's channels beyond the stored channels have no storage, and are skipped.
 template <class Copy>
 void for_each_run(const Image &image, const mpsnn_box &box, Copy copy) {
     const uint64_t depth = image.stored_channels, lanes = mpsnn_padded_channels(depth),
@@ -112,8 +113,8 @@ std::vector<std::shared_ptr<Memory>> Memory::contiguous_parts(size_t length, siz
 }
 
 void Memory::fill_parent(const void *bytes) {
-    // In stretches, so that a GPU fetches one while the next is written, and one core's copy is slower than
-    // the bus.
+    // Copy in chunks, so that a GPU uploads one chunk while the next is written. Use several threads, because
+    // one core copies more slowly than the bus.
     constexpr size_t chunk = 2 << 20;
     constexpr size_t max_threads = 8;
     const size_t length = parent_->length_;
@@ -136,7 +137,7 @@ void Memory::fill_parent(const void *bytes) {
     try {
         for (size_t thread = 1; thread < std::min(wanted, max_threads); thread++)
             helpers[thread] = std::thread(copy, thread);
-    } catch (const std::exception &) { // fewer threads will do
+    } catch (const std::exception &) { // the threads that did start copy everything
     }
     copy(0);
     for (std::thread &helper : helpers)
@@ -182,7 +183,7 @@ void Memory::allocate() {
         return;
     }
     if (!(device_block_ = device_.allocate(length_, is_zeroed_, is_shared_))) {
-        // calloc leaves large blocks untouched until they are used, which an aligned allocator would not.
+        // Unlike an aligned allocator, calloc leaves a large block's pages untouched until first use.
         allocation_ = is_zeroed_ ? allocate_within_limit(length_ + cache_line, true)
                                  : acquire_block(length_ + cache_line);
         if (!allocation_)

@@ -1,4 +1,4 @@
-// The engine's storage: blocks of memory, and the buffers and images that refer to them.
+// The engine's storage: memory blocks on any device, and the buffers and images that refer to them.
 #pragma once
 
 #include "backend.h"
@@ -17,60 +17,62 @@ class Device;
 class MemoryDevice;
 Device *current_device();
 
-// Everything that crosses the table. Encoded work copies what it needs, so an object can go at any time.
+// The base of every object that the core holds a handle to. Commands copy what they need from an object, so
+// the core may release it at any time.
 struct Object {
     virtual ~Object() = default;
     virtual void release_temporary() {}
-    virtual size_t state_bytes() const { return 0; } // the bytes of a state
+    virtual size_t state_bytes() const { return 0; }
 
     Device *device = current_device();
 };
 
-// A block of a GPU's memory, and the CPU's copy of it, which is made when it is first asked for.
+// A block of GPU memory, and its host copy, which is allocated on first use.
 class DeviceBlock {
 public:
     virtual ~DeviceBlock() = default;
-    virtual std::byte *device_bytes() = 0; // work that asks is sure to find every change that was announced
+    virtual std::byte *device_bytes() = 0; // includes every host write reported to did_modify()
     virtual std::byte *host_bytes() = 0;
     virtual void did_modify(size_t offset, size_t length) = 0;
-    virtual void synchronize(size_t offset, size_t length) = 0; // in running work
+    virtual void synchronize(size_t offset, size_t length) = 0; // downloads; only in a running command
 };
 
-// Zeroed bytes of the current device, which start on a cache line.
+// A zeroed block on the current device, aligned to a cache line.
 class Memory {
 public:
-    // A deferred block is allocated by the first work that touches it, so that temporaries which follow one
-    // another in a command buffer never exist together.
+    // A deferred block is allocated by the first command that touches it. Temporaries that follow one another
+    // in a command buffer therefore never exist at the same time.
     enum class When { Now, Deferred };
 
-    // A shared block is in the CPU's memory, whatever the device.
+    // A shared block lives in host memory on every device.
     explicit Memory(size_t length, When when = When::Now, bool is_shared = false);
-    // `count` equal parts of one block, which lasts as long as any of them. They are not zeroed.
+    // Makes `count` equal parts of one parent block, which lives as long as any part. They are not zeroed.
     static std::vector<std::shared_ptr<Memory>> contiguous_parts(size_t length, size_t count, When when,
                                                                  bool is_shared);
-    // Writes that whole block on the CPU's side, given one of its parts.
+    // Overwrites the host copy of this part's whole parent block.
     void fill_parent(const void *bytes);
     Memory(const Memory &) = delete;
     Memory &operator=(const Memory &) = delete;
     ~Memory();
 
-    // Where work finds them.
+    // The address that the device's kernels use.
     std::byte *bytes() { return start_ ? start_ : resolve(&DeviceBlock::device_bytes); }
     float *floats(size_t byte_offset = 0) { return reinterpret_cast<float *>(bytes() + byte_offset); }
-    // For work that writes all of it, which spares a deferred block its zeros.
+    // For a caller that overwrites the whole block. A deferred block then skips its zero fill.
     float *floats_to_overwrite();
-    // From now on it has the bytes of this block, which is as long.
+    // Frees this block's bytes and refers to those of `other`, which has the same length.
     void alias(std::shared_ptr<Memory> other);
     size_t length() const { return length_; }
     size_t float_count() const { return length_ / sizeof(float); }
     bool is_deferred() const { return when_ == When::Deferred; }
 
-    // The CPU's side of managed storage. With one copy it is the same bytes, and the next two do nothing.
+    // The host copy of managed storage. With only one copy, did_modify() and synchronize() do nothing.
     std::byte *host_bytes() { return start_ ? start_ : resolve(&DeviceBlock::host_bytes); }
     void did_modify(size_t offset = 0, size_t length = SIZE_MAX) {
         call_device_block(&DeviceBlock::did_modify, offset, length);
     }
-    void synchronize() { call_device_block(&DeviceBlock::synchronize, 0, length_); } // in running work
+    // Only a running command may call this.
+    void synchronize() { call_device_block(&DeviceBlock::synchronize, 0, length_); }
     bool has_two_copies() const;
 
 private:
@@ -86,23 +88,23 @@ private:
     std::byte *start_ = nullptr; // stays null on a GPU
     std::unique_ptr<DeviceBlock> device_block_;
     bool is_zeroed_ = true, is_shared_;
-    std::shared_ptr<Memory> parent_; // of which it is the part at `offset_`
+    std::shared_ptr<Memory> parent_; // if set, this block is the part of `parent_` at `offset_`
     size_t offset_ = 0;
 };
 
 inline float *floats_of(const std::shared_ptr<Memory> &memory) { return memory ? memory->floats() : nullptr; }
 
-// Throws std::bad_alloc at a size that no machine has, long before it or a few sums of it could overflow.
+// Multiplies sizes. Throws std::bad_alloc above 2^56, so that adding a few results cannot overflow.
 size_t checked_product(std::initializer_list<size_t> factors);
 
 std::shared_ptr<Memory> make_floats(size_t count, Memory::When when = Memory::When::Now);
-// Not zeroed, and likely to be memory that other work has just given back.
+// The block is not zeroed, and usually comes from the block cache.
 std::shared_ptr<Memory> uninitialized_floats(size_t count);
 
-// Keeps the last block that came back, so that work which repeats touches no fresh pages.
+// Keeps the last freed block for reuse, so that repeated work touches no fresh pages.
 class Recycler {
 public:
-    // The contents are unspecified. The block may outlive this, and be dropped on any thread.
+    // The contents are unspecified. The block may outlive the recycler, and any thread may release it.
     std::shared_ptr<Memory> take(size_t floats);
 
 private:
@@ -118,6 +120,7 @@ struct Buffer final : Object {
     std::shared_ptr<Memory> memory;
 };
 
+// The handle through which the core frees a temporary buffer's memory when its read count reaches 0.
 struct TemporaryBuffer final : Object {
     explicit TemporaryBuffer(Buffer *temporary) : buffer(temporary) {}
     void release_temporary() override { buffer->memory.reset(); }
@@ -126,24 +129,24 @@ struct TemporaryBuffer final : Object {
 
 inline size_t elements(const mpsnn_size &size) { return size.width * size.height * size.channels; }
 
-// Pixels are stored densely, channels last. Apple's slices of four channels only say where a view starts.
+// Pixels are stored densely in NHWC order. Apple's slices of four channels only say where a view starts.
 struct Image final : Object {
     Image() = default;
     Image(mpsnn_size image_size, uint64_t images, uint32_t image_format, Memory::When when,
           bool is_shared = false);
-    // They lie side by side, and the caller will write them whole.
+    // Makes images that are contiguous in memory. They are not zeroed, so the caller must write them whole.
     static std::vector<Image> batch(mpsnn_size size, size_t count, uint32_t format, Memory::When when,
                                     uint64_t images_in_each = 1, bool is_shared = false);
-    // The values of one of the images that it holds, if work can use them as they lie. Else null.
+    // The values of image `index` if kernels can use them in place (float32, and not a view). Otherwise null.
     float *as_floats(uint64_t index) const;
     void release_temporary() override { memory.reset(); }
     uint32_t stored_format() const { return is_widened ? uint32_t{MPSNN_FORMAT_FLOAT32} : format; }
 
     Image view(uint64_t slice, uint64_t channels) const;
-    // The rest works on the CPU's side.
+    // The remaining methods work on the host copy. These two use the image's own format.
     void read(const mpsnn_box &box, void *bytes) const;
     void write(const mpsnn_box &box, const void *bytes) const;
-    // As float32. Without a box, the whole first image.
+    // These convert to and from float32. Without a box, they cover the whole first image.
     void load(const mpsnn_box &box, float *values) const;
     void store(const mpsnn_box &box, const float *values) const;
     void load(float *values) const { load({0, 0, 0, 0, size}, values); }
@@ -153,22 +156,22 @@ struct Image final : Object {
     mpsnn_size size{};
     uint32_t format = 0;
     uint64_t stored_channels = 0, first_slice = 0;
-    // A temporary in half precision keeps its rounded values as float32, so that no kernel converts them.
+    // A half-precision temporary stores its rounded values as float32, so that no kernel converts them.
     bool is_widened = false;
 };
 
-// The same few images of each of some MPSImages, which it does not own.
+// Images `first` to `first + each` of each of `size` MPSImages. A Batch does not own its images.
 struct Batch {
     const Image *images;
     size_t size, first = 0, each = 1;
 
     size_t count() const { return size * each; }
-    // Their values, if these are the whole box, as float32 and side by side. Else null.
+    // The values in place, if each image is exactly the box and all are contiguous float32. Otherwise null.
     float *as_floats(const mpsnn_size &box) const;
 };
 
 struct Labels final : Object {
-    Image labels, weights, loss; // `weights` has no memory when there are none
+    Image labels, weights, loss; // `weights` has no memory if the labels have no weights
 };
 
 template <class T>

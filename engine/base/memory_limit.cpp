@@ -1,3 +1,4 @@
+// Counts the engine's host allocations, and compares the process's memory use with its limits.
 #include "base/memory_limit.h"
 
 #include "base/block_cache.h"
@@ -43,8 +44,8 @@ const Limits &limits() {
 
 std::atomic<size_t> held{0}, taken_since_reading{0};
 
-// The system counts only pages that have been touched, so those of large blocks are looked up. The limit has
-// room for no more such blocks than this.
+// The system counts only touched pages, so large blocks are listed here to count their untouched pages. A
+// block is large if it exceeds 1/1024 of the limit, so the list cannot fill up.
 struct LargeBlock {
     std::atomic<void *> start{nullptr};
     std::atomic<size_t> length{0};
@@ -52,7 +53,7 @@ struct LargeBlock {
 
 bool is_large(size_t length) { return length > memory_limit() / std::size(large_blocks); }
 
-// Of the large blocks. One that is freed meanwhile only makes the answer stale.
+// The untouched bytes of the large blocks. A block that is freed meanwhile only makes the answer stale.
 size_t untouched_bytes() {
     size_t pages = 0;
 #if defined(__linux__)
@@ -71,9 +72,9 @@ size_t untouched_bytes() {
     return pages * limits().page;
 }
 
-// Beside whatever else the process, and its container, hold by now.
+// Whether `length` more bytes fit beside all that the process and its container already use.
 bool fits(size_t length) {
-    const size_t margin = memory_limit() / 32; // for what is taken between two readings, and by others
+    const size_t margin = memory_limit() / 32; // for allocations between readings, and by other code
     return std::all_of(limits().quotas.begin(), limits().quotas.end(), [&](const cpu::MemoryQuota &quota) {
         const size_t needed = quota.used() + length + margin;
         return needed + held <= quota.limit || needed + untouched_bytes() <= quota.limit;
@@ -86,7 +87,7 @@ size_t memory_limit() { return limits().least; }
 
 bool can_allocate(size_t length) {
     const size_t limit = memory_limit();
-    // A reading costs far less than the pages of this many bytes.
+    // Reading the usage costs far less than faulting in 1/128 of the limit, so read it only that often.
     const bool reads = (taken_since_reading += length) >= limit / 128;
     const auto is_within_limit = [&] { return held + length <= limit && (!reads || fits(length)); };
     if (!is_within_limit()) {

@@ -1,19 +1,18 @@
-// How much of the CPU's memory the engine may take. Linux grants any allocation, and kills the process when
-// the pages that it touches run out, so the engine must refuse in time. It takes no lock, so a fork finds it
-// whole.
+// The limit on the engine's host memory. Linux overcommits and then kills the process when pages run out, so
+// the engine must refuse an allocation first. The counters are lock-free, and stay consistent across a fork.
 #pragma once
 
 #include <cstddef>
 
 namespace engine {
 
-// The least of the machine's memory, the container's limit and PYMPSNN_MEMORY_LIMIT.
+// The smallest of the machine's memory, the container's limit and PYMPSNN_MEMORY_LIMIT.
 size_t memory_limit();
 
-// For memory that is about to be allocated elsewhere, and touched at once.
+// Checks the limit for memory that another allocator is about to provide, and that is touched at once.
 bool can_allocate(size_t length);
 
-// As calloc or malloc, and null if there is no room. The length must be given again.
+// Like calloc or malloc, but returns null above the limit. free_within_limit() needs the length again.
 void *allocate_within_limit(size_t length, bool is_zeroed);
 void free_within_limit(void *block, size_t length);
 

@@ -1,9 +1,10 @@
+// Gives the core buffer handles for the parts of gradient states.
 #include "base/states.h"
 
 namespace engine {
 
 std::vector<mpsnn_state_parts> to_state_parts(const std::vector<StateParts> &states, bool are_borrowed) {
-    // Whatever can fail comes first, so that no buffer is left without an owner.
+    // Do everything that can fail first, so that no buffer is left without an owner.
     std::vector<mpsnn_state_parts> handles(states.size());
     std::vector<std::unique_ptr<Object>> buffers;
     for (size_t i = 0; i < states.size(); i++)

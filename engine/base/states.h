@@ -1,4 +1,4 @@
-// What the states of graphs and kernels hold, and how the core is shown it.
+// The contents of gradient states: weight gradients, normalization statistics and dropout masks.
 #pragma once
 
 #include "base/memory.h"
@@ -8,21 +8,21 @@
 
 namespace engine {
 
-// By MPSNN_PART_, and null for a part that the state lacks.
+// Indexed by MPSNN_PART_*. An absent part is null.
 using StateParts = std::array<std::shared_ptr<Memory>, MPSNN_STATE_PART_COUNT>;
 
-// What the passes of a normalization kernel leave for each other. Only running work touches it.
+// The statistics that stand-alone normalization kernels pass to each other. Only running commands use them.
 struct Moments {
     explicit Moments(size_t its_channels)
         : channels(its_channels), values(checked_product({4, channels, sizeof(double)})) {}
 
     double *means() const { return reinterpret_cast<double *>(values.bytes()); }
     double *variances() const { return means() + channels; }
-    // The sums of dy, and of dy * (x - mean).
+    // The per-channel sums of dy, and of dy * (x - mean).
     double *first() const { return means() + 2 * channels; }
     double *second() const { return means() + 3 * channels; }
 
-    // Returns the count of the pixels that these join.
+    // Counts new pixels, and returns the count of earlier pixels that they are merged with.
     double add_pixels(size_t pixels, bool continues, size_t its_group) {
         const double before = continues ? count : 0;
         if (before == 0)
@@ -34,12 +34,12 @@ struct Moments {
 
     size_t channels;
     mutable Memory values;
-    double count = 0; // of the pixels that were measured; with 0, the statistics are stored ones
-    size_t group = 1; // channels that share statistics
+    double count = 0; // the pixels measured; 0 means that the statistics are the layer's stored ones
+    size_t group = 1; // the number of channels that share statistics
     float epsilon = 0;
 };
 
-// A graph's export, or a kernel's state. It shares no memory with either, or with another state.
+// A state that a graph exports or a kernel makes. It shares no memory with its maker or with another state.
 struct State final : Object {
     void release_temporary() override {
         parts = {};
@@ -48,12 +48,12 @@ struct State final : Object {
     size_t state_bytes() const override { return bytes; }
 
     StateParts parts;
-    std::shared_ptr<Memory> mask; // a dropout's
+    std::shared_ptr<Memory> mask; // only for dropout
     std::shared_ptr<Moments> moments;
     size_t bytes = 0;
 };
 
-// With new buffers for the receiver. The CPU cannot reach those that are only lent to an update.
+// Makes buffer handles that the caller owns. Parts that an update callback only borrows get private storage.
 std::vector<mpsnn_state_parts> to_state_parts(const std::vector<StateParts> &states,
                                               bool are_borrowed = false);
 

@@ -1,3 +1,4 @@
+// A work-stealing thread pool whose idle threads spin briefly and then sleep.
 #include "base/thread_pool.h"
 
 #include "base/cpu_quota.h"
@@ -22,10 +23,10 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr long max_threads = 1024;
-// Long enough to bridge the gap between two kernels, or what Python does between two steps, and short enough
-// that an idle engine uses no CPU.
+// The spin time bridges the gap between two kernels, or Python's work between two training steps. It is short
+// enough that an idle engine uses no CPU.
 constexpr std::chrono::microseconds spin_time{1000};
-// Long enough for Python to get from a commit to its wait.
+// This delay gives Python time to get from a commit to its wait.
 constexpr std::chrono::microseconds call_delay{50};
 
 thread_local size_t own_index = 0;
@@ -47,8 +48,7 @@ size_t choose_thread_count() {
     return std::min<size_t>(std::max(1u, std::thread::hardware_concurrency()), processor_quota());
 }
 
-// Spins for a few microseconds. Unless that was enough it offers the core, which the awaited thread may
-// need.
+// Spins for a few microseconds. If that is not enough, yields the core, which the awaited thread may need.
 template <class Ready>
 bool spin(const Ready &is_ready) {
     for (int i = 0; i < 256; i++) {
@@ -64,8 +64,8 @@ bool spin(const Ready &is_ready) {
     return false;
 }
 
-// Each thread owns an even share of the tasks, so that it meets the same data in one kernel after another,
-// and takes from the others' shares when its own is done. Nobody waits for a thread that is still asleep.
+// Each thread owns an equal range of the tasks, so it meets the same data in consecutive kernels. A thread
+// that finishes its range steals from the others, so no one waits for a thread that is still asleep.
 class ThreadPool {
 public:
     ThreadPool()
@@ -79,7 +79,7 @@ public:
                 has_threads_ = true;
             }
         } catch (const std::exception &) {
-            // The threads that exist take over the shares of those that could not be started.
+            // The running threads steal the tasks of those that could not start.
         }
     }
 
@@ -113,13 +113,13 @@ public:
 
 private:
     struct alignas(128) TaskRange {
-        std::atomic<uint64_t> range{0}; // the first task left in the upper half, the end in the lower
+        std::atomic<uint64_t> range{0}; // the next task in the high 32 bits, and the end in the low 32
     };
 
     void start_round() {
         round_++;
         if (sleepers_ > 0) {
-            mutex_.lock(); // so that no sleeper is between its test and its wait
+            mutex_.lock(); // no sleeper can then be between its test and its wait
             mutex_.unlock();
             wake_.notify_all();
         }
@@ -172,7 +172,7 @@ private:
     std::unique_ptr<TaskRange[]> task_ranges_;
     Memory scratch_;
     bool has_threads_ = false;
-    // What idle threads read, and what busy ones write, have cache lines of their own.
+    // To avoid false sharing, what idle threads read and what busy threads write are on separate cache lines.
     alignas(128) std::atomic<uint64_t> round_{0};
     Task task_ = nullptr;
     const void *context_ = nullptr;
@@ -187,7 +187,7 @@ private:
 ThreadPool *pool = nullptr; // never destroyed: its threads run until the process ends
 
 #if defined(__x86_64__)
-constexpr uint64_t engine_mode = 0x1F80 | 0x8040; // the default, and the two bits that flush
+constexpr uint64_t engine_mode = 0x1F80 | 0x8040; // the default, plus flush-to-zero and denormals-are-zero
 uint64_t float_mode() { return _mm_getcsr(); }
 void set_float_mode(uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
 #elif defined(__aarch64__)

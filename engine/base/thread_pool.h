@@ -1,4 +1,4 @@
-// The threads that share a kernel's work. Only the thread that is running a command buffer may start any.
+// The thread pool and its parallel loops. Only the thread that is running a command buffer may start a loop.
 #pragma once
 
 #include "formulas/range.h"
@@ -7,21 +7,21 @@
 
 namespace engine::cpu {
 
-// PYMPSNN_THREADS, or else the processors that this process may use, within any quota of its container.
+// PYMPSNN_THREADS, or else the number of processors that this process may use, within its container's quota.
 size_t thread_count();
 
-// Which thread runs the current task, below thread_count(). It is 0 outside a task.
+// The index of the thread that runs the current task, below thread_count(). It is 0 outside a task.
 size_t this_thread();
 
-// For the child of a fork, in which the threads no longer exist.
+// Call this in the child of a fork, where the pool's threads do not exist.
 void forget_threads();
 
-// Wakes the threads, and has one of them call the function in a few dozen microseconds, or else once it is
-// idle. Returns false if there is no such thread. Only while no command buffer is running.
+// Wakes the pool, and has one thread call `function` after a few dozen microseconds, or once it is idle.
+// Returns false if the pool has no worker threads. No command buffer may be running.
 bool call_soon(void (*function)());
 
-// For a scope, whatever this thread has chosen: rounding to nearest, no traps, and denormals flushed to zero.
-// Those are many times slower on some processors, and Apple's GPUs flush them too.
+// Sets the floating-point mode for a scope: round to nearest, no traps, and denormals flushed to zero.
+// Denormals are many times slower on some processors, and Apple's GPUs flush them too.
 class FloatMode {
 public:
     FloatMode();
@@ -31,13 +31,13 @@ private:
     uint64_t saved_;
 };
 
-// Floats that belong to one thread for the length of one task.
+// The size of each thread's scratch buffer, which a task may use until it returns.
 constexpr size_t scratch_floats = 96 * 1024;
 
 using Task = void (*)(const void *context, size_t index, float *scratch);
 void run_tasks(size_t count, Task task, const void *context);
 
-// Calls body(index, workspace) for each index. The body must not throw.
+// Calls body(index, scratch) for each index. The body must not throw.
 template <class Body>
 void parallel_tasks(size_t count, const Body &body) {
     run_tasks(
@@ -46,7 +46,7 @@ void parallel_tasks(size_t count, const Body &body) {
         &body);
 }
 
-// Calls body(begin, end) on pieces of [0, count), where one item costs about `weight` simple operations.
+// Calls body(begin, end) on chunks of [0, count). One item costs about `weight` simple operations.
 template <class Body>
 void parallel_ranges(size_t count, size_t weight, const Body &body) {
     const size_t chunk = std::max<size_t>(1, 16384 / std::max<size_t>(1, weight));

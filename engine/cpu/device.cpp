@@ -1,4 +1,4 @@
-// The CPU as a device.
+// The CPU's implementation of Device and RnnExecutor.
 #include "runtime/device.h"
 
 #include "base/memory_limit.h"
@@ -32,12 +32,11 @@ class CpuRnnExecutor final : public RnnExecutor {
     std::map<const Cell *, PackedCell> constant_;
 };
 
-// Calls body(an MPSImage, some rows of the box in it, where their values start) for all of the box in each
-// image.
+// Calls body(image, a band of the box's rows, the band's offset in a dense tensor) in parallel.
 template <class Body>
 void for_each_band(const Batch &batch, const mpsnn_box &box, const Body &body) {
     for (size_t i = 0; i < batch.size; i++)
-        batch.images[i].memory->bytes(); // a temporary is allocated here, where a failure can be reported
+        batch.images[i].memory->bytes(); // allocate deferred memory now, since a task cannot throw
     const size_t height = box.size.height, row_floats = box.size.width * box.size.channels;
     parallel_ranges(batch.count() * height, row_floats, [&](size_t row, size_t end) {
         for (mpsnn_box band = box; row < end; row += band.size.height) {
@@ -59,7 +58,7 @@ class Cpu final : public Device {
         return properties;
     }
     size_t lanes() const override { return isa().lanes; }
-    // On one slow core.
+    // The estimate is for one slow core.
     double estimated_seconds(const Cost &cost) const override {
         const double flops_per_second = isa().uses_reference ? 5e8 : 3e9 * static_cast<double>(isa().lanes);
         return cost.flops / flops_per_second + cost.values * 2e-9;
@@ -114,7 +113,7 @@ class Cpu final : public Device {
 
 } // namespace
 
-// Without the heap, so that it cannot fail, and never destroyed.
+// The device is in static storage, so creating it cannot fail. It is never destroyed.
 Device &device() {
     alignas(Cpu) static std::byte storage[sizeof(Cpu)];
     static Device &one = *new (storage) Cpu;

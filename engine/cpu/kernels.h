@@ -10,10 +10,10 @@ namespace engine::cpu {
 // For a stand-alone normalization, its statistics or their gradients, which work through the states of a run.
 Kernel build_standalone_normalization(const OpContext &context);
 
-// It has 1 for a kept value.
+// Writes 1 for each value that the dropout keeps, and 0 for the others.
 void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, float *values, size_t count);
 
-// Copies values as an image format would store them. The two places may be the same.
+// Rounds each value as an image of that format would store it. `from` may equal `to`.
 void copy_rounded(const float *from, float *to, size_t count, uint32_t format);
 void copy_rounded_in_parallel(const float *from, float *to, size_t count, uint32_t format);
 inline void round_in_place(float *values, size_t count, uint32_t format) {
@@ -23,7 +23,7 @@ inline void round_in_parallel(const Tensor &t) {
     copy_rounded_in_parallel(t.data, t.data, t.count(), t.format);
 }
 
-// Calls body(image, x, y, its values) for each pixel, one value of which costs so much, and rounds them.
+// Calls body(image, x, y, pixel's address) for each pixel, and rounds the results. `cost` is per value.
 template <class Body>
 void for_result_pixels(const Tensor &out, size_t cost, const Body &body) {
     const mpsnn_size &size = out.size;

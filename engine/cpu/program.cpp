@@ -1,3 +1,4 @@
+// Builds the kernels of a CPU program, and runs them with their workspace.
 #include "cpu/program.h"
 
 #include "cpu/dispatch.h"

@@ -1,4 +1,4 @@
-// A plan made runnable on the CPU: a kernel for each step, which is built once.
+// The CPU's program, which builds one kernel for each step of a plan and reuses it in every run.
 #pragma once
 
 #include "cpu/workspace.h"
@@ -8,8 +8,8 @@
 
 namespace engine::cpu {
 
-// Where a batch lies: in the arena, or in the caller's own images. Only a run knows, so a kernel keeps this
-// and not the pointer.
+// A tensor's address, resolved at run time. A run may use the arena or the caller's own images, so a kernel
+// must keep this object and not the raw pointer.
 class TensorPointer {
 public:
     TensorPointer() = default;
@@ -24,19 +24,19 @@ private:
 
 using Tensor = BasicTensor<TensorPointer>;
 
-// What a forward operation and its gradient leave for each other, for updates and for exports.
+// What a forward operation saves for its gradient, for weight updates and for exported states.
 struct SavedForBackward {
     std::vector<StateParts> states;
-    std::vector<double> means, variances; // of a normalization, by state and channel
-    // What its forward pass mapped with, and the format that it rounded to.
+    std::vector<double> means, variances; // a normalization's, indexed by state and channel
+    // A normalization's forward affine terms, and the format of its result.
     std::shared_ptr<Memory> terms;
     uint32_t format = 0;
 };
 
-// What a family needs to build the kernel of one step.
+// Everything that a family needs to build the kernel for one step.
 struct OpContext : BasicOpContext<TensorPointer> {
     Workspace &workspace;
-    SavedForBackward *saved; // the forward operation's, if there is one
+    SavedForBackward *saved; // null if there is no forward operation
 };
 
 using Kernel = std::function<void(const RunArgs &)>;
@@ -49,7 +49,7 @@ public:
 
 private:
     Workspace workspace_;
-    std::vector<SavedForBackward> saved_; // by operation
+    std::vector<SavedForBackward> saved_; // indexed by operation
     std::vector<Kernel> kernels_;
 };
 

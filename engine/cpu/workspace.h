@@ -1,4 +1,5 @@
-// Working memory that the steps of a program share. They reserve it when built, and find it when run.
+// The workspace: temporary memory that all the steps of a program share. A step reserves its size when it is
+// built, and looks up the address when it runs.
 #pragma once
 
 #include "base/memory.h"
@@ -11,18 +12,18 @@ namespace engine::cpu {
 
 class Workspace {
 public:
-    // Uses that can be live at the same time.
+    // Regions that can be in use at the same time. Steps other than convolutions use Padded for anything.
     enum Region { Padded, Packed, Partial, Staged, RegionCount };
 
     void reserve(Region region, size_t floats) { floats_[region] = std::max(floats_[region], floats); }
-    // Serves the reservations since the last call. Blocks only grow.
+    // Allocates what was reserved since the last call. The blocks never shrink.
     void allocate() {
         const auto wanted = std::exchange(floats_, {});
         for (size_t region = 0; region < RegionCount; region++)
             if (!blocks_[region] || blocks_[region]->length() < wanted[region] * sizeof(float))
                 blocks_[region] = make_floats(wanted[region]);
     }
-    // Instead of that, for one run at a time: the blocks last as long as the result.
+    // The alternative to allocate(), for one run. The blocks are freed when the returned guard is destroyed.
     auto allocate_scoped() {
         const auto release = [](Workspace *workspace) { workspace->blocks_ = {}; };
         std::unique_ptr<Workspace, decltype(release)> guard(this, release);

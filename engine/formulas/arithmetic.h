@@ -1,4 +1,4 @@
-// One element of each arithmetic node, and of a comparison.
+// Elementwise arithmetic and comparisons, and their derivatives.
 #pragma once
 
 #include "backend.h"
@@ -7,7 +7,8 @@
 namespace engine {
 
 struct Arithmetic : mpsnn_arithmetic {
-    float threshold = 1e-5f; // of equality. A node's is fixed (graph question 15)
+    // Values this close count as equal. A node cannot change the threshold (docs/fidelity.md, graph-15).
+    float threshold = 1e-5f;
 };
 
 inline Arithmetic arithmetic_of(const mpsnn_op &op) {
@@ -19,7 +20,7 @@ inline Arithmetic arithmetic_of(const mpsnn_op &op) {
 
 [[gnu::always_inline]] MPSNN_HOST_DEVICE inline bool compare(uint32_t type, float threshold, float x,
                                                              float y) {
-    // Equal infinities have no difference to measure.
+    // The second test is for equal infinities, whose difference is NaN.
     const bool is_equal = std::fabs(x - y) <= threshold || x == y;
     switch (type) {
     case MPSNN_COMPARISON_TYPE_EQUAL: return is_equal;
@@ -43,8 +44,8 @@ arithmetic_value(uint32_t kind, const Arithmetic &settings, float x, float y) {
     return clamp(joined + settings.bias, settings.minimum_value, settings.maximum_value);
 }
 
-// The slope of a sum or a difference for one operand. The scales count, and the clamp does not (graph
-// question 16).
+// The derivative of an addition or a subtraction for one operand. It includes the operand's scale, and
+// ignores the clamp (docs/fidelity.md, graph-16).
 MPSNN_HOST_DEVICE inline float sum_derivative(uint32_t kind, const mpsnn_arithmetic &settings,
                                               uint32_t operand) {
     if (operand == 0)
@@ -52,7 +53,7 @@ MPSNN_HOST_DEVICE inline float sum_derivative(uint32_t kind, const mpsnn_arithme
     return kind == MPSNN_ARITHMETIC_SUBTRACT ? -settings.secondary_scale : settings.secondary_scale;
 }
 
-// The settings under which a product of the incoming gradient and the other factor is a product's gradient.
+// A multiplication's gradient is dy times the other operand, with the same scales but no bias or clamp.
 inline Arithmetic multiply_gradient_settings(Arithmetic settings) {
     settings.bias = 0;
     settings.minimum_value = -INFINITY;

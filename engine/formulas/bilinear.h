@@ -1,5 +1,5 @@
-// Bilinear samples at any places: those of a crop's regions, and those that a grid names. Each gives some
-// channels of one pixel of the result, from `out` on.
+// Bilinear sampling at arbitrary coordinates, for crop-and-resize and grid sample. Each function writes some
+// channels of one result pixel, starting at `out`.
 #pragma once
 
 #include "backend.h"
@@ -8,11 +8,11 @@
 
 namespace engine {
 
-// The two neighbours of a position on one axis.
+// The two pixels around a position on one axis, and their weights.
 struct Neighbours {
     MPSNN_HOST_DEVICE Neighbours(double position, uint64_t extent, uint32_t edge_mode) {
         const auto length = static_cast<int64_t>(extent);
-        // Further out, both edge modes read the same.
+        // In both edge modes, every position further outside reads the same value.
         const double near = std::fmin(std::fmax(position, -1.0), static_cast<double>(length)),
                      first = std::floor(near);
         weights[1] = static_cast<float>(near - first);
@@ -21,7 +21,7 @@ struct Neighbours {
             at[i] = weights[i] == 0 ? -1 : edge_position(edge_mode, static_cast<int64_t>(first) + i, length);
     }
 
-    int64_t at[2]; // -1 reads nothing, so that no infinity spreads
+    int64_t at[2]; // -1 skips the pixel, so that 0 * infinity cannot make a NaN
     float weights[2];
 };
 
@@ -46,7 +46,7 @@ MPSNN_HOST_DEVICE inline void sample(const float *image, const mpsnn_size &size,
         }
 }
 
-// The images of the regions, each `width` by `height`, lie one below the other.
+// The result stacks the regions' images vertically. Each is `width` by `height`.
 MPSNN_HOST_DEVICE inline void crop_pixel(const float *image, const mpsnn_size &size, const float *regions,
                                          size_t width, size_t height, size_t column, size_t row,
                                          Range channels, float *out) {
@@ -55,7 +55,7 @@ MPSNN_HOST_DEVICE inline void crop_pixel(const float *image, const mpsnn_size &s
            cropped_position(row % height, height, region[1], region[3], size.height), channels, out);
 }
 
-// The geometry has the primary's offset, negated, and its edge mode. `place` is the grid's pixel.
+// `g` has the primary source's negated offset and its edge mode. `coordinates` points at the grid's pixel.
 MPSNN_HOST_DEVICE inline void grid_pixel(const float *image, const mpsnn_size &size, const mpsnn_geometry &g,
                                          bool displaces, const float *coordinates, size_t column, size_t row,
                                          Range channels, float *out) {

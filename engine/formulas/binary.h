@@ -1,4 +1,4 @@
-// What a binary convolution does before and after its sums.
+// The binarization, scales and biases that surround a binary convolution's sums.
 #pragma once
 
 #include "backend.h"
@@ -8,7 +8,7 @@
 
 namespace engine {
 
-// A value for each channel: the node's own, or else the default.
+// Per-channel scales and biases: the node's own if it has them, and otherwise the defaults.
 struct BinaryTerms {
     BinaryTerms(const mpsnn_op &op, size_t inputs, size_t outputs)
         : uses_layers_biases(!op.parameters.binary.has_terms) {
@@ -24,7 +24,7 @@ struct BinaryTerms {
     }
 
     std::vector<float> input_biases, input_scales, output_scales;
-    bool uses_layers_biases; // and not the node's
+    bool uses_layers_biases; // the output biases come from the data source, not from the node
 };
 
 MPSNN_HOST_DEVICE inline float binarized(uint32_t type, float value) {

@@ -1,5 +1,8 @@
-// The arithmetic between a recurrent step's matrix products, on the planes of tape.h. Whoever includes it
-// defines CELL_STAGE, FOR_EACH_UNIT, and a Piece of at most `piece_units` units of one sequence.
+// The elementwise stages of an RNN step, between its GEMMs, on the planes of ops/tape.h. The includer defines
+// CELL_STAGE, FOR_EACH_UNIT, and a CellSegment of at most `segment_units` units of one row.
+//
+// The forward stages save local derivatives for the backward stages. For example, per_i ends as the
+// derivative of the new cell state with respect to the input gate's pre-activation.
 
 CELL_STAGE void single_gate(const CellSegment &p) { p.activate_gate(0, p.saved(1)); }
 
@@ -78,14 +81,14 @@ CELL_STAGE void gru_output(const CellSegment &p) {
     p.cell->pnorm == 1 ? gru_output_as<true>(p) : gru_output_as<false>(p);
 }
 
-// The output's gradient arrives in the gate's plane.
+// On entry, the gate's plane holds the output's gradient.
 CELL_STAGE void single_gate_gradient(const CellSegment &p) {
     float *d = p.gradient(0);
     const float *derivative = p.saved(0);
     FOR_EACH_UNIT d[u] *= derivative[u];
 }
 
-// The output's gradient arrives in the output gate's plane.
+// On entry, the output gate's plane holds the output's gradient.
 CELL_STAGE void lstm_output_gradient(const CellSegment &p) {
     float *d_o = p.gradient(OutputGate), *dc = p.gradient(lstm::Output);
     const float *per_o = p.saved(OutputGate), *per_c = p.saved(lstm::OutputPerMemory),
@@ -112,7 +115,7 @@ CELL_STAGE void lstm_memory_gradient(const CellSegment &p) {
         p.add_peephole(gate, p.gradient(gate), dc);
 }
 
-// The output's gradient arrives in the plane that is passed back. The products that follow add to the zeros.
+// On entry, plane gru::Output holds the output's gradient. The next GEMMs add to the planes zeroed here.
 CELL_STAGE void gru_output_gradient(const CellSegment &p) {
     float *dh = p.gradient(gru::Output), *dz = p.gradient(UpdateGate), *dn = p.gradient(CandidateGate);
     const float *per_z = p.saved(UpdateGate), *per_n = p.saved(CandidateGate), *keep = p.saved(gru::Keep);
@@ -128,7 +131,7 @@ CELL_STAGE void gru_output_gradient(const CellSegment &p) {
         FOR_EACH_UNIT p.gradient(gru::Output + 1)[u] = 0;
 }
 
-// The gradient of r * h arrives in the reset gate's plane, and that of z * h in the last.
+// On entry, the reset gate's plane holds the gradient of r * h, and the last plane holds that of z * h.
 CELL_STAGE void gru_gates_gradient(const CellSegment &p) {
     float *dh = p.gradient(gru::Output), *dz = p.gradient(UpdateGate), *dr = p.gradient(ResetGate);
     const float *r = p.saved(gru::Reset), *per_r = p.saved(ResetGate);

@@ -1,19 +1,19 @@
-// Which values a dropout keeps.
+// Dropout masks, drawn from a counter-based random generator.
 #pragma once
 
 #include "formulas/random.h"
 
 namespace engine {
 
-// A mask lacks the axes that share it.
+// A mask has size 1 on each axis along which it is shared.
 MPSNN_HOST_DEVICE inline mpsnn_size mask_size(const mpsnn_dropout &dropout, const mpsnn_size &image) {
     const mpsnn_size &stride = dropout.mask_stride;
     return {stride.width ? image.width : 1, stride.height ? image.height : 1,
             stride.channels ? image.channels : 1};
 }
 
-// Each image of each node and encode has a stream of its own (graph question 13). The gradient and an export
-// draw the same one. `image` counts all of a graph's.
+// Each image of each node and encode has its own random stream (docs/fidelity.md, graph-13), from which the
+// gradient and an exported state redraw the mask. `image` counts all the images that the graph has seen.
 class DropoutMask {
 public:
     MPSNN_HOST_DEVICE DropoutMask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image)

@@ -1,5 +1,4 @@
-// The exponential of a number that is not positive, within two units in the last place. Unlike the C
-// library's it has no branches, so loops over it vectorize.
+// exp(x) for x <= 0, within two units in the last place. It has no branches, so loops over it vectorize.
 #pragma once
 
 #include "formulas/storage.h"
@@ -9,7 +8,7 @@ namespace engine {
 // e^x = scale * (1 + rest). The two parts also give e^x - 1 without cancellation.
 struct NegativeExp {
     MPSNN_HOST_DEVICE explicit NegativeExp(float x) {
-        // Adding this leaves a whole number in the low bits. At -88 the scale becomes exactly 0.
+        // Adding this leaves an integer in the low bits. At x = -88 the scale becomes exactly 0.
         constexpr float shifter = 0x1.8p23f;
         x = x < -88.0f ? -88.0f : x;
         const float shifted = x * 1.44269504f + shifter, n = shifted - shifter;

@@ -1,4 +1,4 @@
-// The three local normalizations as one formula, with its true derivative (graph question 12).
+// Cross-channel (LRN), spatial and local contrast normalization as one formula, with its true derivative.
 #pragma once
 
 #include "formulas/range.h"
@@ -7,13 +7,13 @@
 
 namespace engine {
 
-// Over an element's window. In single precision a small variance would drown in a large mean.
+// Means over an element's window. They are doubles, because float32 loses a small variance in a large mean.
 struct WindowMeans {
     double of_values, of_squares;
 };
 
-// Windows in a batch. Each has `before` elements ahead of its own on an axis, and `after` behind it. What is
-// outside the image counts as 0 (graph question 12).
+// A window spans `before` elements before its centre and `after` elements after it, on each of its axes.
+// Elements outside the image count as 0 (docs/fidelity.md, graph-12).
 struct LocalWindows {
     static LocalWindows of(uint32_t kind, const mpsnn_local_normalization &settings, const mpsnn_size &size) {
         return {size, kind != MPSNN_LOCAL_CROSS_CHANNEL, settings.kernel_width / 2,
@@ -24,7 +24,7 @@ struct LocalWindows {
         const auto side = static_cast<double>(before + after + 1);
         return is_spatial ? side * side : side;
     }
-    // Around each element, the ones whose windows hold it.
+    // The windows for the gradient. Each covers the elements whose forward windows contain its centre.
     LocalWindows mirrored() const { return {size, is_spatial, after, before}; }
     MPSNN_HOST_DEVICE Range around(size_t index, size_t extent, bool is_window_axis) const {
         return is_window_axis
@@ -32,7 +32,7 @@ struct LocalWindows {
                    : Range{index, index + 1};
     }
 
-    // Of the two numbers that `pair` gives for an element of the batch.
+    // Averages the two numbers that pair(index) returns over one element's window.
     template <class Pair>
     MPSNN_HOST_DEVICE WindowMeans means(size_t image, size_t column, size_t row, size_t channel,
                                         const Pair &pair) const {
@@ -57,7 +57,7 @@ struct LocalWindows {
     size_t before, after;
 };
 
-// The slopes of one result for its own element alone, and for each mean.
+// The partial derivatives of one result with respect to its own element and to each of the two means.
 struct LocalDerivatives {
     float own, for_values, for_squares;
 };

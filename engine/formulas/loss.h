@@ -1,4 +1,4 @@
-// One element's term of each loss, and its slopes (graph question 21).
+// Each loss's term for one element, and the term's true derivatives (docs/fidelity.md, graph-21).
 #pragma once
 
 #include "formulas/neuron.h"
@@ -18,11 +18,11 @@ MPSNN_HOST_DEVICE inline float smoothed_label(const mpsnn_loss &loss, float t) {
     return t * (1 - loss.label_smoothing) + loss.label_smoothing / classes;
 }
 
-// A label of 0 silences its factor, even an infinite one.
+// A label of 0 gives 0 even if the factor is infinite.
 MPSNN_HOST_DEVICE inline float times_label(float t, float factor) { return t == 0 ? 0 : t * factor; }
 
-// For softmax cross-entropy `y` is the log-softmax, and evaluate_pixel() gives the slope. `share` is 1 over
-// the number of elements.
+// `y` is the prediction, `t` the label, and `share` is 1 / the number of elements. For softmax cross-entropy,
+// `y` is the log-softmax and evaluate_pixel() computes the derivative.
 MPSNN_HOST_DEVICE inline LossTerm loss_term(const mpsnn_loss &loss, float y, float t, float share) {
     const float r = y - t, u = 2 * t - 1, delta = loss.delta, epsilon = loss.epsilon;
     switch (loss.type) {
@@ -43,7 +43,7 @@ MPSNN_HOST_DEVICE inline LossTerm loss_term(const mpsnn_loss &loss, float y, flo
     }
 }
 
-// The same term's slope with respect to the label as it was given, where `t` is the smoothed one.
+// The derivative of the term with respect to the unsmoothed label. `t` is the smoothed label.
 MPSNN_HOST_DEVICE inline float label_derivative(const mpsnn_loss &loss, float y, float t) {
     switch (loss.type) {
     case MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY:
@@ -53,11 +53,11 @@ MPSNN_HOST_DEVICE inline float label_derivative(const mpsnn_loss &loss, float y,
     case MPSNN_LOSS_COSINE_DISTANCE: return -y;
     case MPSNN_LOSS_LOG: return std::log(1 - y + loss.epsilon) - std::log(y + loss.epsilon);
     case MPSNN_LOSS_KULLBACK_LEIBLER_DIVERGENCE: return (t == 0 ? 0 : std::log(t) + 1) - y;
-    default: return -loss_term(loss, y, t, 0).derivative; // the others depend on y - t alone
+    default: return -loss_term(loss, y, t, 0).derivative; // the other losses depend only on y - t
     }
 }
 
-// What the sum of one image's terms is divided by, unless the reduction is a plain sum.
+// The divisor of one image's summed terms, for a reduction that is not a plain sum.
 MPSNN_HOST_DEVICE inline double loss_divisor(const mpsnn_loss &loss, const mpsnn_size &size,
                                              double non_zero_weights) {
     const uint64_t per_pixel = loss.type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY ? 1 : size.channels;
@@ -65,15 +65,15 @@ MPSNN_HOST_DEVICE inline double loss_divisor(const mpsnn_loss &loss, const mpsnn
                                                   : non_zero_weights;
 }
 
-// From that, or from its sum over a batch.
+// `divisor` is one image's loss_divisor(), or the sum of those over a batch.
 MPSNN_HOST_DEVICE inline double final_divisor(const mpsnn_loss &loss, double divisor) {
     return loss.reduction == MPSNN_REDUCTION_SUM || divisor < 1 ? 1 : divisor;
 }
 
-// `count` elements, in pixels of `channels`.
+// Each array has `count` elements, in pixels of `channels`.
 struct LossOperands {
     const float *y, *labels;
-    const float *weights; // if not null, they replace the loss's own (graph question 22)
+    const float *weights; // if not null, these replace loss.weight (docs/fidelity.md, graph-22)
     size_t count, channels;
 
     MPSNN_HOST_DEVICE float weight(const mpsnn_loss &loss, size_t i) const {
@@ -88,8 +88,8 @@ struct LossOperands {
 
 enum class GradientOf { Prediction, Labels };
 
-// Writes the term of each element of the pixel that starts at `first` and, unless `slopes` is null, its
-// slope. Both are weighted.
+// Writes the weighted loss terms of the pixel that starts at element `first`. Unless `gradients` is null,
+// also writes the terms' gradients with respect to `operand`.
 template <class Team>
 MPSNN_HOST_DEVICE void evaluate_pixel(const Team &team, const mpsnn_loss &loss, const LossOperands &operands,
                                       size_t first, float *terms, GradientOf operand, float *gradients) {
@@ -98,7 +98,7 @@ MPSNN_HOST_DEVICE void evaluate_pixel(const Team &team, const mpsnn_loss &loss, 
     if (is_soft_max)
         soft_max(team, true, operands.y + first, terms + first, operands.channels);
     if (is_soft_max && gradients && operand == GradientOf::Prediction) {
-        // The softmax couples the channels, so each slope has the weighted labels of them all.
+        // Softmax couples the channels, so each gradient needs the sum of all the weighted labels.
         double sum = 0;
         for (size_t i = first + team.rank; i < end; i += team.size)
             sum += operands.weight(loss, i) * smoothed_label(loss, operands.labels[i]);

@@ -1,4 +1,5 @@
-// Each neuron and its derivative. Derivatives take the forward input; their kinks follow graph question 9.
+// Activation functions (Apple's "neurons") and their derivatives, which take the forward input. The
+// derivatives at the kinks are an assumption (docs/fidelity.md, graph-9).
 #pragma once
 
 #include "formulas/exponential.h"
@@ -23,14 +24,14 @@ MPSNN_HOST_DEVICE inline float sign(float x) { return x > 0 ? 1.0f : x < 0 ? -1.
 MPSNN_HOST_DEVICE inline float clamp(float x, float low, float high) {
     return x < low ? low : x > high ? high : x;
 }
-// A slope of 0 gives 0 even for minus infinity.
+// Leaky ReLU. A slope of 0 gives 0 even for minus infinity.
 MPSNN_HOST_DEVICE inline float rectify(float x, float slope) {
     return x < 0 ? (slope == 0 ? 0.0f : slope * x) : x;
 }
 // A base of -1 stands for e.
 MPSNN_HOST_DEVICE inline float log_of_base(float base) { return base == -1 ? 1.0f : std::log(base); }
 
-// For PReLU, `a` is the slope of the channel.
+// For PReLU, `a` is the channel's negative slope.
 [[gnu::always_inline]] MPSNN_HOST_DEVICE inline float neuron_value(uint32_t type, float a, float b, float c,
                                                                    float x) {
     switch (type) {

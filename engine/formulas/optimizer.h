@@ -1,4 +1,4 @@
-// One element's step under each optimizer.
+// The update rules of SGD, momentum, Nesterov, RMSProp, Adam and AMSGrad, for one element.
 #pragma once
 
 #include "formulas/neuron.h"
@@ -7,7 +7,7 @@ namespace engine {
 
 enum class OptimizerRule { Plain, Momentum, Nesterov, RmsProp, Adam, AmsGrad };
 
-// The settings of one encode, rounded to float as Apple's are.
+// The hyperparameters of one step, rounded to float32 as Apple's are.
 struct OptimizerStep {
     OptimizerRule rule;
     float rate, low, high, rescale, l1, l2, epsilon;
@@ -30,7 +30,7 @@ inline OptimizerStep optimizer_step(const mpsnn_optimizer &settings, bool has_mo
     step.keep_momentum = adam ? static_cast<float>(settings.beta1) : settings.momentum_scale;
     step.take_momentum = static_cast<float>(1 - settings.beta1);
     if (adam) {
-        // The bias correction goes into the rate, so epsilon meets the uncorrected velocity.
+        // The bias correction is folded into the rate, so epsilon is added before it. PyTorch adds it after.
         const double t = static_cast<double>(settings.time_step) + 1;
         step.rate = static_cast<float>(settings.learning_rate * std::sqrt(1 - std::pow(settings.beta2, t)) /
                                        (1 - std::pow(settings.beta1, t)));
@@ -44,12 +44,12 @@ inline OptimizerStep optimizer_step(const mpsnn_optimizer &settings, bool has_mo
     return step;
 }
 
-// Returns the new value of element i, and updates the moments that the rule has.
+// Returns the new value of element i, and updates the moments that the rule uses.
 template <OptimizerRule rule>
 [[gnu::always_inline]] MPSNN_HOST_DEVICE inline float optimizer_update(const OptimizerStep &s, float gradient,
                                                                        float value, float *m, float *v,
                                                                        float *maximum, size_t i) {
-    // Clip, rescale, regularize, in that order (recurrent question 14).
+    // The order is clip, rescale, regularize (docs/fidelity.md, recurrent-14).
     const float g = clamp(gradient, s.low, s.high) * s.rescale + s.l1 * sign(value) + s.l2 * value;
     if constexpr (rule == OptimizerRule::Plain)
         return value - s.rate * g;

@@ -1,4 +1,4 @@
-// Which pixels a pooling window reads, and what it takes for those beyond the edge.
+// The geometry of a pooling window: which pixels it reads, and how it treats those outside the image.
 #pragma once
 
 #include "backend.h"
@@ -8,7 +8,7 @@
 
 namespace engine {
 
-// One image of a pooling operation.
+// The shape of a pooling, for one image.
 struct PoolingShape {
     bool has_long_sums() const {
         return (kind == MPSNN_POOLING_AVERAGE || kind == MPSNN_POOLING_L2_NORM) &&
@@ -18,10 +18,10 @@ struct PoolingShape {
     uint32_t kind;
     mpsnn_geometry geometry;
     mpsnn_size source, result;
-    bool has_relu; // the source passes a ReLU first
+    bool has_relu; // a fused ReLU is applied to the source first
 };
 
-// The taps of one window on one axis. Unless the edge is repeated, those outside the source are left out.
+// One window's taps on one axis. Taps outside the source are dropped, unless the edge pixel repeats.
 struct Taps {
     MPSNN_HOST_DEVICE Taps(bool repeats_edge, size_t index, uint64_t kernel, uint64_t stride,
                            uint64_t dilation, int64_t before, uint64_t extent)
@@ -55,7 +55,7 @@ struct PoolingWindow {
                    ? s.geometry.window.kernel_width * s.geometry.window.kernel_height
                    : static_cast<size_t>(across.count * down.count)),
           floor(s.has_relu ? 0 : -INFINITY) {}
-    // With clamped edges the average leaves out what is outside, and the others repeat (graph question 4).
+    // With clamped edges, an average skips outside taps and the rest repeat (docs/fidelity.md, graph-4).
     MPSNN_HOST_DEVICE static bool repeats_edge(const PoolingShape &s) {
         return s.geometry.edge_mode != MPSNN_EDGE_ZERO && s.kind != MPSNN_POOLING_AVERAGE;
     }
@@ -63,7 +63,7 @@ struct PoolingWindow {
         return (down[i] * width + across[j]) * channels;
     }
     MPSNN_HOST_DEVICE float share() const { return 1.0f / static_cast<float>(std::max<size_t>(1, area)); }
-    // Whether a zero outside the source comes before row `i` of the taps, or is anywhere in the window.
+    // Whether a padding zero comes before tap row `i` in row-major order. has_zero() covers the whole window.
     MPSNN_HOST_DEVICE bool has_zero_before(int64_t i) const {
         return down.lost_first || across.lost_first || (i > 0 && across.lost_last);
     }
@@ -73,7 +73,7 @@ struct PoolingWindow {
 
     Taps across, down;
     size_t width, channels, area;
-    float floor; // what any lower value of the source counts as
+    float floor; // source values are raised to this: 0 for a fused ReLU, and otherwise minus infinity
 };
 
 } // namespace engine

@@ -1,4 +1,4 @@
-// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), and the distributions drawn from its words.
+// The Philox4x32-10 generator (Salmon, Moraes, Dror and Shaw, 2011), and uniform and normal distributions.
 #pragma once
 
 #include "formats.h"
@@ -10,8 +10,8 @@ namespace engine {
 
 using PhiloxBlock = std::array<uint32_t, 4>;
 
-// Four words of one stream of a seed. Stream 0 is Apple's Philox; its use of the upper halves of the seed and
-// the block is assumed (recurrent question 19).
+// Returns four random words of one stream. Stream 0 is Apple's Philox. How Apple uses the upper halves of the
+// seed and the block counter is an assumption (docs/fidelity.md, recurrent-19).
 MPSNN_HOST_DEVICE inline PhiloxBlock philox(uint64_t seed, uint64_t stream, uint64_t block) {
     const auto low = [](uint64_t x) { return static_cast<uint32_t>(x); };
     const auto high = [](uint64_t x) { return static_cast<uint32_t>(x >> 32); };
@@ -43,7 +43,7 @@ MPSNN_HOST_DEVICE inline double normal_quantile(double p) {
     return p > 0.5 ? -z : z;
 }
 
-// MTGP32's parameters are unpublished, so it gets another Philox stream: only the distribution is Apple's.
+// Apple's MTGP32 parameters are unpublished, so it uses another Philox stream. Only the distribution matches.
 MPSNN_HOST_DEVICE inline PhiloxBlock words_of(const mpsnn_random &settings, uint64_t index) {
     return philox(settings.seed, settings.kind == MPSNN_RANDOM_MTGP32, settings.position + index / 4);
 }
@@ -55,7 +55,7 @@ public:
             return;
         const double low = (double{p_.minimum} - p_.mean) / p_.standard_deviation;
         const double high = (double{p_.maximum} - p_.mean) / p_.standard_deviation;
-        // Far above the mean the distribution function rounds to 1, so such a range is drawn mirrored.
+        // The CDF rounds to 1 far above the mean, so a range above the mean is drawn below it and mirrored.
         side_ = low > 0 ? -1 : 1;
         from_ = normal_cdf(side_ * low);
         to_ = normal_cdf(side_ * high);

@@ -1,4 +1,4 @@
-// Stretches of indices.
+// Half-open index ranges, and helpers that split a range into chunks.
 #pragma once
 
 #include "formats.h"

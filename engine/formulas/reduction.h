@@ -1,11 +1,11 @@
-// How a reduction picks its minimum or maximum, and what a weighted one divides by.
+// Reductions: sum, mean, minimum, maximum and their indices, and the weighted reductions.
 #pragma once
 
 #include "formulas/range.h"
 
 namespace engine {
 
-// The pixels of a source that lie inside the node's rectangle.
+// The pixels of a source that lie inside the node's source clip rectangle.
 struct ReducedPart {
     ReducedPart(const mpsnn_reduction &settings, const mpsnn_size &source)
         : across(clip(settings.clip_rect_source[0], settings.clip_rect_source[3], source.width)),
@@ -17,12 +17,12 @@ struct ReducedPart {
     Range across, down;
 };
 
-// The first of equals stays (graph question 20). A NaN wins, so that it shows in the result.
+// Whether x replaces the best so far. Ties keep the first value, and NaN wins (docs/fidelity.md, graph-20).
 [[gnu::always_inline]] MPSNN_HOST_DEVICE inline bool replaces(bool wants_maximum, float x, float best) {
     return (wants_maximum ? x > best : x < best) || (x != x && best == best);
 }
 
-// Of `count` values that lie `step` apart. Only a sum takes the weight.
+// Reduces `count` values that lie `step` apart. Only a sum applies the weight.
 MPSNN_HOST_DEVICE inline float reduce_values(uint32_t operation, float weight, const float *x, size_t count,
                                              size_t step) {
     if (operation == MPSNN_REDUCE_SUM || operation == MPSNN_REDUCE_MEAN) {

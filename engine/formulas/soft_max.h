@@ -1,4 +1,4 @@
-// Softmax over one pixel's channels, or one row. A result may replace a source.
+// Softmax and log-softmax over one pixel's channels or one matrix row. The result may overwrite a source.
 #pragma once
 
 #include "formats.h"
@@ -7,7 +7,8 @@
 
 namespace engine {
 
-// The threads that share a pixel each take every `size`th channel from `rank` on. The CPU gives it one.
+// A Team is the threads that share one pixel. Each takes every `size`th channel, starting at `rank`. On a GPU
+// a team is a warp. The CPU uses this team of one.
 struct SingleThread {
     static constexpr size_t rank = 0, size = 1;
     MPSNN_HOST_DEVICE double sum(double part) const { return part; }
@@ -32,8 +33,8 @@ MPSNN_HOST_DEVICE void soft_max(const Team &team, bool is_log, const float *x, f
         y[c] = is_log ? y[c] - divisor : y[c] / divisor;
 }
 
-// It takes the forward result. The logarithm's is the true derivative, not the formula in Apple's header
-// (recurrent question 17).
+// `y` is the forward result. Log-softmax gets its true derivative, not the formula in Apple's header
+// (docs/fidelity.md, recurrent-17).
 template <class Team>
 MPSNN_HOST_DEVICE void soft_max_gradient(const Team &team, bool is_log, const float *y, const float *dy,
                                          float *dx, size_t channels) {

@@ -1,4 +1,4 @@
-// The statistics of a normalization, and the terms that follow from them.
+// The mean and variance of batch, instance and group normalization, and the per-channel terms made from them.
 #pragma once
 
 #include "formulas/range.h"
@@ -7,12 +7,12 @@
 
 namespace engine {
 
-// (x - centre) * scale + offset, and with a gradient also (dy - dy_centre) * dy_scale.
+// Per-channel terms of (x - centre) * scale + offset. The backward pass adds (dy - dy_centre) * dy_scale.
 struct Affine {
     float *centre, *scale, *offset, *dy_centre, *dy_scale;
 };
 
-// For each channel, the sums of d and of d * (x - centre), where d is dy, or else x - centre too.
+// Per-channel sums of d and of d * (x - centre). In the forward pass d is x - centre, and otherwise dy.
 struct Sums {
     const double *first, *second;
 };
@@ -21,7 +21,7 @@ MPSNN_HOST_DEVICE inline double inverse_deviation(double variance, float epsilon
     return 1 / std::sqrt(variance + epsilon);
 }
 
-// Moments about the mean of a few pixels lose nothing to a large mean, and are 0 for a constant.
+// The mean of a few pixels. Sums centred on it stay accurate for a large mean, and are 0 for a constant.
 MPSNN_HOST_DEVICE inline float estimated_mean(const float *channel, size_t pixels, size_t channels) {
     constexpr size_t samples = 8;
     double total = 0;
@@ -30,13 +30,13 @@ MPSNN_HOST_DEVICE inline float estimated_mean(const float *channel, size_t pixel
     return static_cast<float>(total / samples);
 }
 
-// A ReLU after a normalization passes no gradient below this. Half precision rounds the smallest negative
-// numbers to a zero, which passes.
+// A ReLU after a normalization passes no gradient below this input. Half precision rounds the smallest
+// negative numbers to zero, and zero does pass the gradient.
 inline float relu_threshold(uint32_t format) { return format == MPSNN_FORMAT_FLOAT16 ? -0x1p-25f : 0; }
 
-// Of some channels of one set of pixels. Every array starts at channel 0.
+// The statistics of a range of channels over one set of pixels. Every array is indexed from channel 0.
 struct Statistics {
-    // The means hold the centres of the sums. The variance divides by the count (graph question 10).
+    // On entry, `means` holds the sums' centres. The variance divides by N (docs/fidelity.md, graph-10).
     MPSNN_HOST_DEVICE void from_sums(Sums sums, size_t pixels) const {
         const auto count = static_cast<double>(pixels);
         for (size_t c = channels.begin; c < channels.end; c++) {
@@ -55,7 +55,7 @@ struct Statistics {
         }
     }
 
-    // These are of `count` pixels, and from now on of the part's too.
+    // Merges the statistics of `its_count` more pixels into these, which cover `count` pixels.
     MPSNN_HOST_DEVICE void merge(double count, const Statistics &part, double its_count) const {
         const double share = its_count / (count + its_count);
         for (size_t c = channels.begin; c < channels.end; c++) {
@@ -66,7 +66,7 @@ struct Statistics {
         }
     }
 
-    // The exact values stand, unless the user has written others where show() put them.
+    // Keeps the double-precision values, unless the user has overwritten the state's float32 copies.
     MPSNN_HOST_DEVICE void reconcile(const float *state_means, const float *state_variances) const {
         for (size_t c = channels.begin; state_means && c < channels.end; c++) {
             if (static_cast<float>(means[c]) != state_means[c])
@@ -82,8 +82,8 @@ struct Statistics {
             set_terms(terms, c, gamma[c] * inverse_deviation(variances[c], epsilon), beta[c]);
     }
 
-    // With g = gamma dy and n the normalized source, dx = (g - mean(g) - n mean(g n)) / deviation. The sums
-    // are over `count` pixels. With 0 the statistics are constants (graph question 11).
+    // With g = gamma * dy and n the normalized source, dx = (g - mean(g) - n * mean(g * n)) / deviation. The
+    // sums cover `count` pixels. A count of 0 makes the statistics constants (docs/fidelity.md, graph-11).
     MPSNN_HOST_DEVICE void set_gradient_terms(const Affine &terms, const float *gamma, Sums sums,
                                               double count) const {
         for (size_t start = channels.begin; start < channels.end; start += group) {
@@ -99,7 +99,7 @@ struct Statistics {
             const double mean_gn =
                 group_mean(start, [&](size_t c) { return gamma[c] * sums.second[c]; }) / count;
             for (size_t c = start; c < start + group; c++) {
-                // Centring dy first keeps the cancellation exact where a tiny deviation would magnify it.
+                // Centring dy first avoids a cancellation error that a tiny deviation would magnify.
                 terms.dy_centre[c] = static_cast<float>(sums.first[c] / count);
                 set_terms(terms, c, -mean_gn * inverse * inverse * inverse,
                           (double{gamma[c]} * terms.dy_centre[c] - mean_g) * inverse);
@@ -107,7 +107,7 @@ struct Statistics {
         }
     }
 
-    // Each fills two parts of a state, unless they are null.
+    // These two write parts of a gradient state, unless the pointers are null.
     MPSNN_HOST_DEVICE void export_statistics(float *state_means, float *state_variances) const {
         for (size_t c = channels.begin; state_means && c < channels.end; c++) {
             state_means[c] = static_cast<float>(means[c]);
@@ -129,7 +129,7 @@ struct Statistics {
         return total / static_cast<double>(group);
     }
 
-    // What the mean loses in float32 goes into the offset.
+    // The offset makes up for rounding the mean to float32.
     MPSNN_HOST_DEVICE void set_terms(const Affine &terms, size_t c, double scale, double offset) const {
         terms.centre[c] = static_cast<float>(means[c]);
         terms.scale[c] = static_cast<float>(scale);
@@ -137,8 +137,8 @@ struct Statistics {
     }
 
     double *means, *variances;
-    Range channels; // whole groups
-    size_t group;   // how many channels share statistics
+    Range channels; // always whole groups
+    size_t group;   // the number of channels that share statistics
     float epsilon;
 };
 

@@ -1,4 +1,4 @@
-// What a value becomes when it is stored. Both roundings are to nearest even (graph question 1).
+// Rounding to the image formats: half precision and unorm. Ties go to even (docs/fidelity.md, graph-1).
 #pragma once
 
 #include "formats.h"
@@ -31,36 +31,36 @@ MPSNN_HOST_DEVICE inline float round_to_half(float value) {
     float power = float_of(bits_of(value) & 0x7F800000u);
     power = power < 0x1p-14f ? 0x1p-14f : power;
     power = power > 0x1p16f ? 0x1p16f : power;
-    // Adding 2^13 times the leading power pushes the 13 spare bits out of the float.
+    // Adding 2^13 times the leading power of two pushes the 13 extra mantissa bits out of the float.
     const float shifter = power * 0x1p13f;
     const float rounded = (magnitude + shifter) - shifter;
     return std::copysign(rounded > 65504.0f ? INFINITY : rounded, value);
 #endif
 }
 
-// Like the next, it has only selections, so loops over it vectorize.
+// The bits of the nearest half. Like to_unorm(), it has no branches, so loops over it vectorize.
 MPSNN_HOST_DEVICE inline uint32_t to_half(float value) {
     const float magnitude = std::fabs(round_to_half(value));
-    // The last place of 0.5 is that of the denormal halves.
+    // A unit in the last place of 0.5f equals the smallest denormal half.
     const uint32_t denormal = bits_of(magnitude + 0.5f) - bits_of(0.5f);
     const uint32_t normal = (bits_of(magnitude > 0x1p16f ? 0x1p16f : magnitude) - 0x38000000u) >> 13;
     const uint32_t number = magnitude < 0x1p-14f ? denormal : normal;
     return (bits_of(value) >> 16 & 0x8000u) | (value == value ? number : 0x7E00u);
 }
 
-// The code, from 0 to `top`, of a value clamped to [0, 1]. NaN gives 0.
+// Clamps a value to [0, 1], and returns its integer code from 0 to `top`. NaN gives 0.
 MPSNN_HOST_DEVICE inline float to_unorm(float value, float top) {
     const float scaled = value * top, positive = scaled > 0 ? scaled : 0;
-    return ((positive < top ? positive : top) + 0x1p23f) - 0x1p23f; // the sum has no bits for a fraction
+    return ((positive < top ? positive : top) + 0x1p23f) - 0x1p23f; // adding 2^23 rounds to an integer
 }
 
-// Out of line, since it is rare, and a short GPU kernel spends most of its time fetching its code.
+// This rare case is not inlined, because a short GPU kernel spends most of its time fetching instructions.
 [[gnu::noinline]] MPSNN_HOST_DEVICE inline float stored_as_unorm(uint32_t format, float value) {
     const float top = format == MPSNN_FORMAT_UNORM8 ? 255 : 65535;
     return to_unorm(value, top) / top;
 }
 
-// The value that an image of this format would give back.
+// The value that is read back after a store to an image of this format.
 MPSNN_HOST_DEVICE inline float stored_as(uint32_t format, float value) {
     if (format < MPSNN_FORMAT_FLOAT16)
         return stored_as_unorm(format, value);

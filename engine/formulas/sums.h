@@ -1,14 +1,14 @@
-// One long sum in float32 drifts, since each term is rounded to the last place of the total.
+// Blocked summation. A long float32 sum drifts, because each term is rounded to the total's last place.
 #pragma once
 
 #include "formulas/range.h"
 
 namespace engine {
 
-// This many terms are added in float32, and then their sum to a total in double precision.
+// This many terms are summed in float32 before the sum is added to a double-precision total.
 constexpr size_t float_sum_terms = 64;
 
-// Of term(i) for each i below the count.
+// Sums term(i) for each i below `count`.
 template <class Term>
 MPSNN_HOST_DEVICE float sum_of(size_t count, const Term &term) {
     const auto part = [&](size_t begin, size_t end) {
@@ -27,8 +27,7 @@ MPSNN_HOST_DEVICE float sum_of(size_t count, const Term &term) {
 
 constexpr size_t max_sum_width = 256;
 
-// The same for `width` sums side by side. add(i, continues) writes them: term i, plus the sums so far if it
-// continues.
+// Computes `width` sums at once. add(i, continues) writes term i to `sums`, or adds it if `continues`.
 template <class Add>
 void sum_vectors(size_t count, size_t width, float *sums, const Add &add) {
     double totals[max_sum_width];

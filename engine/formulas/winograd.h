@@ -1,6 +1,7 @@
-// Winograd's minimal filtering along one axis, at the points 0, infinity, and pairs of opposite sign:
-//     y = evaluate' (scale evaluate(w) * spread(x)),    dw = evaluate' scale (evaluate(dy) * spread(x)).
-// It is written over any type with arithmetic, so that a kernel can pass vectors.
+// One-dimensional Winograd transforms, at the points 0, infinity and pairs of opposite sign. With B =
+// InputTransform, E = Evaluate, E' = EvaluateTransposed, S the scales and * an elementwise multiplication:
+//     y = E'(S E(w) * B(x)),    dw = E'(S E(dy) * B(x)).
+// The element type is a template parameter, so that a kernel can pass SIMD vectors.
 #pragma once
 
 #include "formats.h"
@@ -9,21 +10,21 @@
 
 #define MPSNN_PRAGMA(text) _Pragma(#text)
 #ifdef __CUDACC__
-#define MPSNN_UNROLL(count) // nvcc does it unasked
+#define MPSNN_UNROLL(count) // nvcc unrolls these loops by itself
 #else
 #define MPSNN_UNROLL(count) MPSNN_PRAGMA(GCC unroll count)
 #endif
 
 namespace engine {
 
-// A tile of `outputs` results of a kernel with `taps` reads `points` pixels.
+// F(outputs, taps): a tile of `outputs` results reads `points` pixels.
 template <size_t its_outputs, size_t its_taps>
 struct Winograd {
     static constexpr size_t outputs = its_outputs, taps = its_taps, points = outputs + taps - 1;
     static constexpr size_t pairs = points / 2 - 1;
     static_assert(points == 4 || points == 6 || points == 8);
 
-    // These lose a few times less to rounding than the usual 1, 2 and 1/2.
+    // These points have a few times less rounding error than the usual 1, 2 and 1/2.
     static constexpr float root(size_t pair) {
         constexpr float roots[3][3] = {{1}, {0.625f, 1.5f}, {0.5625f, 1, 1.75f}};
         return roots[pairs - 1][pair];
@@ -33,7 +34,7 @@ struct Winograd {
         return exponent == 0 ? 1 : root(pair) * power(pair, exponent - 1);
     }
 
-    // Of one pair, or of the point 0 if `pair` is `pairs`.
+    // The scale of one pair of points, or of the point 0 if `pair` equals `pairs`.
     static constexpr float scale(size_t pair) {
         const double square = pair < pairs ? power(pair, 2) : 0;
         double product = 1;
@@ -42,7 +43,7 @@ struct Winograd {
         return static_cast<float>(1 / product);
     }
 
-    // Tables, since a compiler need not call a constexpr function before run time.
+    // Tables force compile-time evaluation, which a plain call of a constexpr function does not.
     struct Constants {
         constexpr Constants() {
             for (size_t pair = 0; pair <= pairs; pair++)
@@ -57,7 +58,7 @@ struct Winograd {
     struct InputTransform {
         static constexpr size_t from = points, to = points;
 
-        // Every second value, weighed by the polynomial whose roots are the squares of all pairs but one.
+        // Convolves every second value with the polynomial whose roots are the squared points but one.
         template <class T>
         [[gnu::always_inline]] MPSNN_HOST_DEVICE static void reduce(const T *x, size_t skipped, T &result) {
             constexpr Constants k;
@@ -93,7 +94,7 @@ struct Winograd {
         }
     };
 
-    // The polynomial with `count` coefficients at each point. Those that are scaled are the weights.
+    // Evaluates the polynomial with `count` coefficients at each point. Only the weights are scaled.
     template <size_t count, bool is_scaled>
     struct Evaluate {
         static constexpr size_t from = count, to = points;
@@ -116,7 +117,6 @@ struct Winograd {
         }
     };
 
-    // Its transpose.
     template <size_t count, bool is_scaled>
     struct EvaluateTransposed {
         static constexpr size_t from = points, to = count;

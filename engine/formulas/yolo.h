@@ -1,4 +1,5 @@
-// Which anchors of a YOLO cell answer for an object, and the four losses on each (graph question 24).
+// The YOLO loss: which anchors are responsible for an object, and the four losses of each anchor. The rules
+// are an assumption (docs/fidelity.md, graph-24).
 #pragma once
 
 #include "formulas/loss.h"
@@ -11,7 +12,7 @@ namespace engine {
 enum YoloChannel { YoloX, YoloY, YoloWidth, YoloHeight, YoloConfidence, YoloClasses };
 
 struct YoloBox {
-    float x, y, width, height; // the first two are the centre
+    float x, y, width, height; // x and y are the centre
 };
 
 MPSNN_HOST_DEVICE inline float overlap(float centre, float length, float other_centre, float other_length) {
@@ -27,7 +28,7 @@ MPSNN_HOST_DEVICE inline float intersection_over_union(const YoloBox &a, const Y
 
 MPSNN_HOST_DEVICE inline bool has_object(const float *label) { return label[YoloConfidence] > 0; }
 
-// `anchor` is its width and height.
+// `anchor` points at the anchor's width and height.
 MPSNN_HOST_DEVICE inline float predicted_iou(const float *anchor, const float *raw, const float *label) {
     if (!has_object(label))
         return 0;
@@ -63,7 +64,7 @@ MPSNN_HOST_DEVICE inline YoloRole yolo_role(const mpsnn_yolo &yolo, const float 
     return iou < yolo.max_iou_for_object_absence ? YoloRole::Empty : YoloRole::Ignored;
 }
 
-// Totals need only a loss's reduction, and a weight that counts every element.
+// The settings for summing the terms: the YOLO loss's reduction, and a weight that counts every element.
 inline mpsnn_loss reduction_of(const mpsnn_yolo &yolo) {
     mpsnn_loss loss{};
     loss.reduction = yolo.reduction;
@@ -72,9 +73,9 @@ inline mpsnn_loss reduction_of(const mpsnn_yolo &yolo) {
     return loss;
 }
 
-// The same channels of each array.
+// Pointers to the same channel of each array.
 struct YoloChannels {
-    const float *raw, *labels, *given_weights; // the last may be null
+    const float *raw, *labels, *given_weights; // `given_weights` may be null
     float *weights, *terms, *gradients;
 
     MPSNN_HOST_DEVICE YoloChannels operator+(size_t offset) const {
@@ -91,7 +92,7 @@ MPSNN_HOST_DEVICE inline void score(const mpsnn_loss &loss, float scale, const Y
                    GradientOf::Prediction, at.gradients);
 }
 
-// One channel that passes through a sigmoid, unless the loss has its own.
+// Scores one channel after a sigmoid. Sigmoid cross-entropy applies the sigmoid itself.
 MPSNN_HOST_DEVICE inline void score_squashed(const mpsnn_loss &loss, float scale, const YoloChannels &at,
                                              float target) {
     if (loss.type == MPSNN_LOSS_SIGMOID_CROSS_ENTROPY)
@@ -101,7 +102,7 @@ MPSNN_HOST_DEVICE inline void score_squashed(const mpsnn_loss &loss, float scale
     *at.gradients *= y * sigmoid(-*at.raw);
 }
 
-// Terms and slopes start as zeros. `objects` counts the batch's responsible anchors, and is at least 1.
+// Terms and gradients must start as zeros. `objects` counts the batch's responsible anchors, and is >= 1.
 MPSNN_HOST_DEVICE inline void score_anchor(const mpsnn_yolo &yolo, const YoloChannels &at,
                                            const float *anchor, size_t per_anchor, YoloRole role, float iou,
                                            float objects, float cells) {

@@ -1,3 +1,4 @@
+// Builds the filter taps for upsampling, scaling, and summing over broadcast axes.
 #include "ops/axis_map.h"
 
 #include "formulas/sampling.h"
@@ -14,7 +15,7 @@ AxisMap upsampled_axis(const mpsnn_op &op, size_t from, size_t to) {
         const Sample sample =
             upsampled_position(index, from, to, is_bilinear && op.parameters.upsampling.align_corners);
         map.add(sample.position, is_bilinear ? 1 - sample.fraction : 1);
-        // Beyond the last pixel it reads 0 (graph question 19).
+        // The pixel after the last one reads as 0 (docs/fidelity.md, graph-19).
         if (is_bilinear && sample.position + 1 < from)
             map.add(sample.position + 1, sample.fraction);
         map.next();
@@ -22,7 +23,7 @@ AxisMap upsampled_axis(const mpsnn_op &op, size_t from, size_t to) {
     return map;
 }
 
-// Edges repeat, and only Lanczos widens its filter to shrink an image (graph question 19).
+// Edge pixels repeat, and only Lanczos widens its filter to shrink an image (docs/fidelity.md, graph-19).
 AxisMap scaled_axis(uint32_t kind, size_t from, size_t to, double scale, double translation) {
     const double width = kind == MPSNN_SCALE_LANCZOS ? std::max(1 / scale, 1.0) : 1;
     const double radius = filter_radius(kind) * width;

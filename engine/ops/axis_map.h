@@ -1,5 +1,4 @@
-// Linear maps of an image that treat each axis by itself. Upsampling and scaling are such maps, and their
-// gradients are the transposed ones.
+// Separable linear maps of an image, such as upsampling and scaling. Their gradients are their transposes.
 #pragma once
 
 #include "backend.h"
@@ -9,7 +8,7 @@
 
 namespace engine {
 
-// For each position of the result on one axis, the positions of the source that it sums.
+// A sparse matrix in CSR form. For each result position on one axis, it lists the weighted source positions.
 class AxisMap {
 public:
     struct Tap {
@@ -17,7 +16,7 @@ public:
         float weight;
     };
 
-    // Adds to the position that is being described. A weight of 0 reads nothing, so that no infinity spreads.
+    // Adds a tap to the current row, which next() ends. Zero weights are dropped, to avoid 0 * infinity.
     void add(size_t position, float weight);
     void next() { ends_.push_back(taps_.size()); }
 
@@ -38,15 +37,15 @@ struct AxisMaps {
     using Extents = std::array<size_t, AxisCount>;
     static Extents extents(const mpsnn_size &size) { return {size.height, size.width, size.channels}; }
 
-    // Each leads from the first size to the second.
+    // Each of these maps an image of size `from` to one of size `to`.
     static AxisMaps upsampling(const mpsnn_op &op, const mpsnn_size &from,
-                               const mpsnn_size &to); // or its gradient
+                               const mpsnn_size &to); // or its gradient, if `op` is one
     // Without a transform, the whole source fills the result.
     static AxisMaps scaling(uint32_t kind, const mpsnn_transform *transform, const mpsnn_size &from,
                             const mpsnn_size &to);
-    static AxisMaps summing(const mpsnn_size &from, const mpsnn_size &to); // along the axes that shrink to 1
+    static AxisMaps summing(const mpsnn_size &from, const mpsnn_size &to); // over each axis that shrinks to 1
 
-    std::array<AxisMap, AxisCount> axes; // an empty one leaves its axis as it is
+    std::array<AxisMap, AxisCount> axes; // an empty map is the identity
 };
 
 } // namespace engine

@@ -1,3 +1,4 @@
+// Builds an RNN cell and its weight matrices from the core's description.
 #include "ops/cell.h"
 
 namespace engine {
@@ -11,7 +12,7 @@ Cell::Cell(const mpsnn_rnn_cell &given)
     for (size_t gate = 0; gate < gates; gate++) {
         for (size_t part = 0; part < MPSNN_GATE_PART_COUNT; part++)
             has[gate][part] = mpsnn_cell_part_of(&given, gate, part).values != nullptr;
-        // Without a source a gate has no neuron either (recurrent question 1).
+        // A gate without an input data source has no activation function (docs/fidelity.md, recurrent-1).
         if (const mpsnn_layer_weights &source = given.sources[gate][MPSNN_INPUT_WEIGHTS]; source.weights) {
             mpsnn_neuron &neuron = neurons[gate] = source.convolution.neuron;
             slopes[gate].assign(neuron.slopes, neuron.slopes + neuron.slope_count);
@@ -31,7 +32,7 @@ CellWeights initial_weights(const mpsnn_rnn_cell &given) {
     CellWeights weights;
     Cell(given).for_each_part([&](size_t gate, size_t part) {
         const mpsnn_cell_part source = mpsnn_cell_part_of(&given, gate, part);
-        // Rows are padded to 16 bytes, as Apple's are. Half weights round to nearest (recurrent question 2).
+        // Rows are padded to 16 bytes, like Apple's. Halves round to nearest (docs/fidelity.md, recurrent-2).
         const size_t bytes = source.columns * (source.data_type == MPSNN_DATA_TYPE_FLOAT16 ? 2 : 4);
         const MatrixView &made = weights[gate][part] = MatrixView::create(
             source.rows, source.columns, Memory::When::Now, source.data_type, (bytes + 15) / 16 * 16);

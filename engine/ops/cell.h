@@ -1,4 +1,4 @@
-// A recurrent cell's structure, and the data that passes between its steps.
+// An RNN cell: its gates, which weights each gate has, and the hidden state that passes between steps.
 #pragma once
 
 #include "base/matrix_view.h"
@@ -9,20 +9,19 @@
 
 namespace engine {
 
-// By gate and part, as in cells.h. An absent part has no memory.
+// Indexed by gate and part, as in rnn_layout.h. An absent part has no memory.
 using CellWeights = std::array<std::array<MatrixView, MPSNN_GATE_PART_COUNT>, 4>;
 
-// What a recurrent state holds for one layer. Without memory it stands for zeros.
+// One layer's output h and, for an LSTM, its cell state c. A view without memory stands for zeros.
 struct HiddenState {
     MatrixView output, cell;
 };
 
 struct Cell {
     explicit Cell(const mpsnn_rnn_cell &given);
-    Cell(const Cell &) = delete; // the neurons point into it
+    Cell(const Cell &) = delete; // the neurons point into `slopes`
 
-    // Calls body(gate, part) on the parts that exist. That is the order of their ids, and of a set of
-    // weights.
+    // Calls body(gate, part) for each part that exists, in the order of the matrix ids and of a weight list.
     template <class Body>
     void for_each_part(const Body &body) const {
         for (size_t gate = 0; gate < gates; gate++)
@@ -42,10 +41,10 @@ struct Cell {
     std::vector<float> slopes[4];
 };
 
-// New matrices with the values of a cell's data sources.
+// Makes new matrices with the values of the cell's data sources.
 CellWeights initial_weights(const mpsnn_rnn_cell &given);
 
-// The gates of an LSTM and of a GRU.
+// The gates of an LSTM, and then those of a GRU.
 enum { InputGate, ForgetGate, CellGate, OutputGate };
 enum { UpdateGate, ResetGate, CandidateGate };
 

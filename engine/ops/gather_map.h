@@ -1,4 +1,4 @@
-// Which values of an image an operation is given, and what stands for those beyond its edges.
+// A gather map: which pixels and channels of an image an operation reads, and what it reads beyond the edges.
 #pragma once
 
 #include "backend.h"
@@ -9,15 +9,15 @@
 
 namespace engine {
 
-// The positions on one axis: stretches of `run` neighbours, which start `step` apart.
+// `count` positions on one axis, in runs of `run` consecutive positions. The runs start `step` apart.
 struct GatherAxis {
-    uint64_t extent; // of the image
+    uint64_t extent; // the image's size on this axis
     int64_t start;
     uint64_t count;
     uint32_t edge_mode = MPSNN_EDGE_ZERO;
     uint64_t run = 1, step = 1;
 
-    // Inside the image, or -1 for the fill value.
+    // Returns a position inside the image, or -1 for the fill value.
     MPSNN_HOST_DEVICE int64_t position(uint64_t index) const {
         return edge_position(edge_mode, start + static_cast<int64_t>(index / run * step + index % run),
                              static_cast<int64_t>(extent));
@@ -28,7 +28,7 @@ struct GatherAxis {
             all[i] = position(i);
         return all;
     }
-    // It holds all of them, and is never empty.
+    // The smallest range that holds every position. It is never empty.
     Range bounds() const {
         Range all{SIZE_MAX, 0};
         for (size_t i = 0; i < count; i++)
@@ -36,7 +36,7 @@ struct GatherAxis {
                 all = {std::min(all.begin, size_t(at)), std::max(all.end, size_t(at) + 1)};
         return all.end ? all : Range{0, 1};
     }
-    // It is just some neighbours inside the image.
+    // Whether the positions are consecutive and all inside the image.
     bool is_inside() const {
         return (run == step || count <= run) && start >= 0 && static_cast<uint64_t>(start) + count <= extent;
     }
@@ -44,7 +44,7 @@ struct GatherAxis {
 };
 
 struct GatherMap {
-    // With the first channels.
+    // A rectangle at (x, y), with the image's first `size.channels` channels.
     static GatherMap of(const mpsnn_size &image, int64_t x, int64_t y, const mpsnn_size &size,
                         uint32_t edge_mode = MPSNN_EDGE_ZERO) {
         return {{image.width, x, size.width, edge_mode},
@@ -53,7 +53,7 @@ struct GatherMap {
     }
     static GatherMap whole(const mpsnn_size &image) { return of(image, 0, 0, image); }
 
-    // What a pad node, or its gradient, takes from an image.
+    // The map of a pad node, which its gradient uses too.
     static GatherMap of(const mpsnn_pad &pad, const mpsnn_size &image, const mpsnn_size &padded) {
         GatherMap gather_map = of(image, -static_cast<int64_t>(pad.before.width),
                                   -static_cast<int64_t>(pad.before.height), padded, pad.edge_mode);
@@ -61,7 +61,7 @@ struct GatherMap {
         return gather_map;
     }
 
-    // Only a pad reaches beyond the channels, or has fill values.
+    // Only a pad reads beyond the channels, or has fill values.
     void pad_channels(const mpsnn_pad &pad, uint32_t edge_mode, const mpsnn_floats &by_channel) {
         deep.start = -static_cast<int64_t>(pad.before.channels);
         deep.edge_mode = edge_mode;
@@ -80,8 +80,9 @@ struct GatherMap {
     bool is_inside() const { return across.is_inside() && down.is_inside() && deep.is_inside(); }
     bool is_whole() const { return across.is_whole() && down.is_whole() && deep.is_whole(); }
 
+    // The x, y and channel axes.
     GatherAxis across, down, deep;
-    std::vector<float> fills{}; // for each of its channels; zeros if empty
+    std::vector<float> fills{}; // one fill value for each result channel; empty means zeros
 };
 
 } // namespace engine

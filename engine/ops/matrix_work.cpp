@@ -1,3 +1,4 @@
+// Copies a matrix kernel's arguments out of the core's encoding.
 #include "ops/matrix_work.h"
 
 namespace engine {

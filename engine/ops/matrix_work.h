@@ -1,4 +1,4 @@
-// One encode of a matrix kernel, which holds everything that it needs until it has run.
+// The arguments of one call of a matrix kernel, which stay alive until its command has run.
 #pragma once
 
 #include "base/matrix_view.h"
@@ -7,7 +7,7 @@
 
 namespace engine {
 
-// What fails a command buffer whose vectors the core could not check.
+// The run-time error for an index vector that the core could not check at encode time.
 inline constexpr char index_outside[] =
     "a vector of offsets or indices for an MPSMatrixCopy or an MPSMatrixSum points outside a matrix; "
     "each window and index must lie within its matrix";
@@ -15,7 +15,7 @@ inline constexpr char index_outside[] =
 // The fields are those of mpsnn_matrix_encoding.
 struct MatrixWork {
     MatrixWork(const mpsnn_matrix_kernel &parameters, const mpsnn_matrix_encoding &given);
-    MatrixWork(const MatrixWork &) = delete; // the neuron points into it
+    MatrixWork(const MatrixWork &) = delete; // the neuron points into `slopes`
 
     mpsnn_matrix_kernel kernel;
     size_t rows, columns, depth;
@@ -26,7 +26,7 @@ struct MatrixWork {
     std::vector<MatrixView> sources, results;
     MatrixView bias, bias_gradient, scales, offsets, row_order, column_order;
     std::vector<Image> images;
-    // A multiplication's batch, and the bytes between its left, right and result matrices.
+    // A batched GEMM's size, and the byte strides between its left, right and result matrices.
     size_t matrices = 1, steps[3] = {};
 };
 

@@ -1,4 +1,4 @@
-// One step of an optimizer, which can also give a layer its new weights while they are in the cache.
+// The arguments of one optimizer step.
 #pragma once
 
 #include "base/matrix_view.h"
@@ -13,7 +13,7 @@ struct OptimizerWork {
           momentum(MatrixView::of(o.momentum)), velocity(MatrixView::of(o.velocity)),
           maximum_velocity(MatrixView::of(o.maximum_velocity)), result(MatrixView::of(o.result)) {}
 
-    // Room for as many floats as the result has, which receives them rounded to a format.
+    // The fused copy into a layer's weights: an extra destination for the result, rounded to `format`.
     struct Copy {
         std::shared_ptr<Memory> memory;
         uint32_t format;

@@ -1,3 +1,4 @@
+// The memory layout of an RNN tape.
 #include "ops/tape.h"
 
 #include "base/memory_device.h"
@@ -20,7 +21,7 @@ PlaneBuffer::PlaneBuffer(const std::vector<size_t> &rows_of_each, size_t units, 
     : pitch(round_up(units, MemoryDevice::current().lanes())), starts_(rows_of_each.size() + 1),
       units_(units), planes_(planes) {
     std::partial_sum(rows_of_each.begin(), rows_of_each.end(), starts_.begin() + 1);
-    // The skew keeps the same row of different planes out of the same set of a cache.
+    // The extra 80 floats keep the same row of different planes in different cache sets.
     plane_floats = round_up(starts_.back() * pitch, 1024) + 80;
 }
 
@@ -35,7 +36,7 @@ Tape::Tape(const Cell &cell, const HiddenState &initial, const MatrixView *sourc
 
 void Tape::start(const Cell &cell, const HiddenState &initial, Recycler &recycler) {
     allocate(recycler);
-    // Whatever the state's matrices hold by now is the initial state (recurrent question 9).
+    // The matrices are read at run time, so a user may overwrite them (docs/fidelity.md, recurrent-9).
     MemoryDevice::current().copy_rows(initial.output, part(0, cell.gates));
     if (initial.cell)
         MemoryDevice::current().copy_rows(initial.cell, part(0, lstm::Memory));

@@ -1,4 +1,4 @@
-// What the passes over a recurrent sequence keep of each step.
+// The RNN tape: the values that the forward pass saves for the backward pass (cuDNN's reserve space).
 #pragma once
 
 #include "formulas/range.h"
@@ -6,26 +6,27 @@
 
 namespace engine {
 
-// The forward pass leaves a tape of planes, each with a row for every step of every sequence. A gate's plane
-// first holds its weighted sum, and then the factor that turns an incoming gradient into that sum's gradient.
-// The output follows the gates, and then come the planes below.
+// A tape is a set of planes, each with one row for every step of every sequence. Each gate has a plane, which
+// first holds the gate's pre-activation and then the local derivative that the backward pass multiplies by.
+// The output's plane follows the gates' planes, and the planes below follow the output's. "Memory" is Apple's
+// word for an LSTM's cell state.
 namespace lstm {
 enum { Output = 4, Memory, OutputPerMemory, Forget, Planes };
 }
 namespace gru {
-// The last three exist only with outputGateInputGateWeights.
+// The last three planes exist only if the GRU has outputGateInputGateWeights.
 enum { Output = 3, Keep, Reset, ResetOutput, Update, UpdateOutput, PerUpdateOutput, Planes };
 } // namespace gru
 
-// `has_memory` is whether a GRU has outputGateInputGateWeights.
+// `has_memory` says whether a GRU has outputGateInputGateWeights.
 constexpr size_t tape_planes(uint32_t kind, bool has_memory) {
     return kind == MPSNN_CELL_GRU    ? (has_memory ? gru::Planes : gru::Update)
            : kind == MPSNN_CELL_LSTM ? lstm::Planes
                                      : 2;
 }
 
-// The gradient pass has a plane for each gate's sum. Then comes what a step passes to the one before, apart
-// from those: the gradient of an LSTM's memory, or of a GRU's output. A GRU has one more plane to work in.
+// The elementwise stages in formulas/cell_stages.inc. The backward stages have one plane for each gate's
+// gradient, then one for the gradient of an LSTM's cell state or a GRU's output, and for a GRU a spare plane.
 enum class Stage {
     SingleGate,
     LstmMemory,
@@ -39,7 +40,7 @@ enum class Stage {
     GruGatesGradient
 };
 
-// Planes of units. Each has the rows of one record after another, padded to whole vectors.
+// A buffer indexed by plane, record, row and unit. A record has one step's rows, padded to whole vectors.
 class PlaneBuffer {
 public:
     PlaneBuffer(const std::vector<size_t> &rows_of_each, size_t units, size_t planes);
@@ -51,7 +52,7 @@ public:
     size_t count() const { return starts_.size() - 1; }
     size_t rows(size_t record) const { return starts_[record + 1] - starts_[record]; }
     size_t bytes_of(size_t record) const { return planes_ * rows(record) * pitch * sizeof(float); }
-    // A row may lie beyond its record, in one that follows.
+    // `row` may run past the record, into the records that follow.
     float *at(size_t record, size_t plane, size_t row = 0) const {
         return memory_->floats() + plane * plane_floats + (starts_[record] + row) * pitch;
     }
@@ -66,10 +67,10 @@ private:
     std::shared_ptr<Memory> memory_;
 };
 
-// What a forward pass leaves. Record 0 has the state that it began with, and record t + 1 has step t.
+// Record 0 holds the initial state, and record t + 1 holds step t.
 struct Tape : PlaneBuffer {
     Tape(const Cell &cell, const HiddenState &initial, const MatrixView *sources, size_t steps);
-    // In work. It takes its memory, and fills record 0.
+    // Allocates the tape and fills record 0. Only a running command may call this.
     void start(const Cell &cell, const HiddenState &initial, Recycler &recycler);
     HiddenState after(const Cell &cell, size_t step) const;
 };

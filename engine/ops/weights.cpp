@@ -1,3 +1,4 @@
+// Loads a layer's weights from its data source, and updates them during training.
 #include "ops/weights.h"
 
 #include "base/memory_device.h"
@@ -5,7 +6,7 @@
 namespace engine {
 namespace {
 
-// On the CPU's side. Biases are never rounded (graph question 6), nor is anything of a normalization.
+// Writes the host copy. Biases and a normalization's values are never rounded (docs/fidelity.md, graph-6).
 void load_part(const std::shared_ptr<Memory> &part, const float *values,
                uint32_t format = MPSNN_FORMAT_FLOAT32) {
     if (!part || !values)
@@ -15,7 +16,7 @@ void load_part(const std::shared_ptr<Memory> &part, const float *values,
     part->did_modify();
 }
 
-// The same in running work.
+// Writes the device's copy, from a running command.
 void update_part(const std::shared_ptr<Memory> &part, const float *values,
                  uint32_t format = MPSNN_FORMAT_FLOAT32) {
     if (part && values)

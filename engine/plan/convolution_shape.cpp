@@ -1,3 +1,4 @@
+// Derives a convolution's shape from its operation, and the shape of its transpose.
 #include "plan/convolution_shape.h"
 
 namespace engine {
@@ -18,7 +19,7 @@ ConvolutionShape ConvolutionShape::of(const Op &op, const LayerWeights &layer, c
                                       size_t batch, const mpsnn_size &x, const mpsnn_size &y) {
     const ConvolutionShape shape{
         batch, layer.convolution.is_depthwise ? x.channels : layer.convolution.groups, x, y, geometry};
-    // A transposed convolution is the data gradient of this one, so its stuffed zeros are never multiplied.
+    // A transposed convolution runs as backward data, so it never multiplies the zeros between pixels.
     return op.kind == MPSNN_CONVOLUTION_TRANSPOSE ? shape.transposed() : shape;
 }
 

@@ -1,3 +1,4 @@
+// Counts the FLOPs and the memory traffic of each family of operations.
 #include "plan/costs.h"
 
 namespace engine {
@@ -8,7 +9,7 @@ double product(Factors... factors) {
     return (1.0 * ... * static_cast<double>(factors));
 }
 
-// Of the forward operation from x to y, for one image. Most do about one thing to each value.
+// The FLOPs of the forward operation from x to y, for one image. The default is one for each value.
 double forward_flops(const GraphIR &ir, const Op &op, const mpsnn_window &window, const mpsnn_size &x,
                      const mpsnn_size &y) {
     switch (op.family) {

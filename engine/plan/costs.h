@@ -1,4 +1,4 @@
-// The nominal cost of each kind of work.
+// Cost estimates. The profile reports their FLOPs, and the queue uses them to keep waits interruptible.
 #pragma once
 
 #include "base/command.h"
@@ -11,7 +11,7 @@ namespace engine {
 Cost cost_of(const GraphIR &ir, const Plan &plan, const Step &step);
 Cost cost_of(const MatrixWork &work);
 Cost cost_of(const mpsnn_optimizer &settings, size_t count);
-// Of a pass over this many rows, counting every step's, that multiplies by each matrix `products` times.
+// An RNN pass over `rows` rows, summed over all steps, with `gemms` GEMMs for each weight matrix.
 Cost cost_of(const Cell &cell, size_t rows, size_t gemms);
 
 } // namespace engine

@@ -1,3 +1,4 @@
+// Dead-code elimination and operator fusion on the graph IR.
 #include "plan/fusion.h"
 
 #include <cmath>
@@ -14,12 +15,12 @@ bool may_skip_rounding(const Op &op) {
 
 bool is_relu(const mpsnn_neuron &neuron) { return neuron.type == MPSNN_NEURON_RELU; }
 
-// Rounding before it or after it comes to the same.
+// A ReLU without a negative slope commutes with rounding.
 bool is_plain_relu(const Op &op) {
     return op.family == MPSNN_FAMILY_NEURON && is_relu(op.parameters.neuron) && op.parameters.neuron.a == 0;
 }
 
-// Only the first fusion changes a result. The others keep every rounding, and save passes over memory.
+// Only fuse_neuron() changes a result. The other fusions keep every rounding, and save passes over memory.
 class Fusion {
 public:
     Fusion(const GraphIR &ir, const std::vector<mpsnn_image_shape> &shapes,
@@ -43,7 +44,7 @@ public:
     }
 
 private:
-    // The operations that an output or a side effect depends on. An output counts as a reader.
+    // Makes a step for each operation that an output or a side effect needs. An output counts as a reader.
     void find_needed() {
         for (uint32_t image : ir_.outputs)
             readers_[image].push_back(none);
@@ -51,7 +52,7 @@ private:
             const Op &op = ir_.ops[index];
             const bool is_read = !readers_[op.result].empty();
             const bool writes_loss = op.family == MPSNN_FAMILY_LOSS || op.family == MPSNN_FAMILY_YOLO_LOSS;
-            // No other state holds anything that its forward step computes.
+            // Only a normalization's state holds values that its forward step computes.
             const bool writes_state =
                 op.family == MPSNN_FAMILY_NORMALIZATION && (op.exports_state || state_readers_[index]);
             if (!is_read && !op.updates && !writes_loss && !writes_state)
@@ -75,13 +76,13 @@ private:
 
     const mpsnn_convolution &convolution_of(const Op &op) const { return ir_.layers[op.layer].convolution; }
     const Op &op_of(const Step &step) const { return ir_.ops[step.op]; }
-    // The other formats clamp, which is more than a rounding.
+    // The unorm formats also clamp, so a fusion cannot skip them.
     bool is_float(uint32_t image) const { return shapes_[image].format >= MPSNN_FORMAT_FLOAT16; }
     bool have_one_format(uint32_t a, uint32_t b) const {
         return is_float(a) && shapes_[a].format == shapes_[b].format;
     }
 
-    // The step that makes an image with this many readers, if it has no neuron yet.
+    // The step that produces `image`, if the image has exactly this many readers and the step has no neuron.
     Step *fusable_producer(uint32_t image, size_t readers = 1) {
         Step *step = producers_[image] == none ? nullptr : &steps_[producers_[image]];
         return step && step->op != none && !step->neuron && readers_[image].size() == readers ? step
@@ -99,8 +100,8 @@ private:
         reader.op = none;
     }
 
-    // A neuron that is the only reader of a convolution, or of a batch normalization from stored statistics,
-    // joins it, which skips one rounding (graph question 2).
+    // Fuses a neuron that is the only reader of a convolution, or of a batch normalization with stored
+    // statistics. This skips the rounding between the two (docs/fidelity.md, graph-2).
     void fuse_neuron(uint32_t index) {
         Step &step = steps_[index];
         const Op &op = op_of(step);
@@ -127,12 +128,12 @@ private:
                p.minimum_value == -INFINITY && p.maximum_value == INFINITY && is_whole(0) && is_whole(1);
     }
 
-    // A normalization from stored statistics, a sum and a ReLU may each follow on a convolution's way out.
+    // Fuses a normalization with stored statistics, a residual add or a ReLU into a convolution's epilogue.
     void fuse_epilogue(uint32_t index) {
         Step &step = steps_[index];
         const Op &op = op_of(step);
         const bool sums = is_plain_sum(step);
-        // The other operand of a sum must exist by then. A source of the graph wraps round to 0.
+        // Fuse into the later producer, so that the other operand exists by then. `none + 1` wraps to 0.
         const size_t own = sums && producers_[step.sources[1]] + 1 > producers_[step.sources[0]] + 1;
         Step *producer = op.is_gradient ? nullptr : fusable_producer(step.sources[own]);
         if (!producer || !is_plain_convolution(op_of(*producer)) ||
@@ -152,8 +153,7 @@ private:
         absorb(*producer, step);
     }
 
-    // A ReLU joins the normalization before it, and so does its gradient, so that the image between never
-    // exists.
+    // Fuses a ReLU into the normalization before it, in both passes, so no image is stored between them.
     void fuse_normalization_relu(uint32_t index) {
         Step &step = steps_[index];
         const Op &op = op_of(step);
@@ -178,7 +178,7 @@ private:
         relu_gradient->op = none;
     }
 
-    // The same for a ReLU that only a pooling and its gradient read.
+    // Fuses a ReLU into the pooling after it, in both passes, if nothing else reads the ReLU's result.
     void fuse_pooling_relu(uint32_t index) {
         Step &relu_gradient = steps_[index];
         const Op &op = op_of(relu_gradient);
@@ -204,10 +204,10 @@ private:
     const GraphIR &ir_;
     const std::vector<mpsnn_image_shape> &shapes_;
     const std::vector<mpsnn_geometry> &geometries_;
-    std::vector<Step> steps_;                    // one that has been absorbed has no operation
-    std::vector<std::vector<uint32_t>> readers_; // by image, the operations
-    std::vector<uint32_t> producers_;            // by image, the step
-    std::vector<uint32_t> state_readers_;        // by operation, how many
+    std::vector<Step> steps_;                    // an absorbed step's `op` is `none`
+    std::vector<std::vector<uint32_t>> readers_; // for each image, the operations that read it
+    std::vector<uint32_t> producers_;            // for each image, the step that writes it
+    std::vector<uint32_t> state_readers_;        // for each operation, how many gradients read its state
 };
 
 } // namespace

@@ -1,4 +1,4 @@
-// Which operations of a graph run, and which of them are fused into one step.
+// A step is an operation plus those that are fused into it. choose_steps() drops unused operations and fuses.
 #pragma once
 
 #include "plan/ir.h"
@@ -9,18 +9,18 @@ namespace engine {
 
 struct Step {
     uint32_t op;
-    std::vector<uint32_t> sources; // the operation's, unless it has taken in the step that made one
-    uint32_t result;               // that of the last operation that is fused
-    bool result_is_read;           // if not, only the side effect is wanted
+    std::vector<uint32_t> sources; // the operation's sources, unless a fusion bypassed one
+    uint32_t result;               // the result of the last fused operation
+    bool result_is_read;           // if false, the step runs only for its side effect
 
-    // What follows a convolution, in this order.
-    uint32_t normalization = MPSNN_NO_INDEX; // an operation with stored statistics
-    uint32_t addend = MPSNN_NO_INDEX;        // an image
-    // This may follow a normalization too. It comes before the result is rounded.
+    // A convolution's epilogue, in this order.
+    uint32_t normalization = MPSNN_NO_INDEX; // the index of an operation with stored statistics
+    uint32_t addend = MPSNN_NO_INDEX;        // the index of an image to add
+    // The neuron is applied before the result is rounded. A normalization may have one too.
     std::optional<mpsnn_neuron> neuron{};
-    // The gradient of a normalization starts with that of the ReLU after it, whose source it works out again.
+    // A normalization's gradient first applies the next ReLU's gradient, and recomputes that ReLU's input.
     bool fuses_relu_gradient = false;
-    // A pooling, or its gradient, applies the ReLU before it, or that one's gradient, by itself.
+    // A pooling applies the preceding ReLU itself, and a pooling gradient applies that ReLU's gradient.
     bool fuses_source_relu = false;
 
     std::vector<uint32_t> reads() const;

@@ -1,3 +1,4 @@
+// Copies the core's graph description into the IR, and allocates the weight gradients.
 #include "plan/ir.h"
 
 #include <numeric>

@@ -1,4 +1,4 @@
-// A graph's own copy of its description, and the weights in use. A kernel is a graph of one operation.
+// The graph IR: the engine's own copy of a graph's operations, images and weights.
 #pragma once
 
 #include "ops/weights.h"
@@ -11,7 +11,7 @@ inline bool is_binary_convolution(const mpsnn_op &op) {
     return op.family == MPSNN_FAMILY_CONVOLUTION && op.kind >= MPSNN_CONVOLUTION_BINARY;
 }
 
-// See Layer::has_signs.
+// See LayerWeights::has_signs.
 inline bool keeps_signs(const mpsnn_op &op) {
     return is_binary_convolution(op) && op.parameters.binary.type != MPSNN_BINARY_CONVOLUTION_TYPE_AND;
 }
@@ -22,9 +22,9 @@ inline size_t state_count(const mpsnn_op &op, size_t batch) {
 }
 
 struct Op : mpsnn_op {
-    // Of a forward convolution whose gradient updates.
+    // Only a forward convolution with `has_updates` has these.
     std::shared_ptr<Memory> weight_gradient, bias_gradient;
-    bool has_updates = false; // a forward operation whose gradient updates
+    bool has_updates = false; // this is a forward operation whose gradient updates the weights or statistics
 
     bool is(mpsnn_family a_family, uint32_t a_kind) const { return family == a_family && kind == a_kind; }
     bool is_binary_convolution() const { return engine::is_binary_convolution(*this); }
@@ -38,8 +38,8 @@ struct Op : mpsnn_op {
 class GraphIR {
 public:
     explicit GraphIR(const mpsnn_graph_description &description);
-    // Its images are the sources and then the result, and a gradient stands for its own forward operation.
-    // The layer, if any, shares its values with the one given.
+    // The IR of a stand-alone kernel. Its images are the sources and then the result, and a gradient is its
+    // own forward operation. The IR shares the values of `layer`, which may be null.
     GraphIR(mpsnn_op op, const LayerWeights *layer, bool result_is_read);
     GraphIR(const GraphIR &) = delete;
     GraphIR &operator=(const GraphIR &) = delete;
@@ -48,15 +48,15 @@ public:
     std::vector<LayerWeights> layers;
     std::vector<mpsnn_graph_image> images;
     std::vector<uint32_t> sources, outputs;
-    uint32_t first_result; // MPSNN_NO_INDEX if it is not needed
+    uint32_t first_result; // MPSNN_NO_INDEX if the caller does not need the result
     uint32_t state_count;
 
 private:
     const float *keep(const float *values, size_t count);
     void add_op(const mpsnn_op &given);
-    void prepare_updates(const Op &op); // of a gradient
+    void prepare_updates(const Op &op); // `op` is a gradient
 
-    // What the pointers inside `ops` refer to.
+    // The storage that the pointers in `ops` refer to.
     std::vector<std::vector<uint32_t>> source_lists_;
     std::vector<std::vector<float>> float_lists_;
 };

@@ -1,3 +1,4 @@
+// Memory planning: images whose lifetimes do not overlap share space in one arena.
 #include "plan/memory_plan.h"
 
 #include <map>
@@ -7,10 +8,10 @@
 namespace engine {
 namespace {
 
-// Floats that keep the same place of images of round sizes out of one set of a cache.
+// This padding keeps the same element of images with power-of-two sizes in different cache sets.
 constexpr size_t skew = 80;
 
-// Hands out stretches of an arena that grows as needed, taking the smallest gap that fits.
+// A best-fit allocator of offsets in an arena that grows as needed.
 class ArenaAllocator {
 public:
     size_t allocate(size_t length) {
@@ -57,8 +58,7 @@ private:
     size_t end_ = 0;
 };
 
-// Whether each value of the result depends on the first source's value at its own place, once any sums are
-// taken.
+// Whether the result may overwrite the first source. After any sums, these operations are elementwise.
 bool works_in_place(const Op &op) {
     return op.family == MPSNN_FAMILY_NEURON || op.family == MPSNN_FAMILY_NORMALIZATION;
 }

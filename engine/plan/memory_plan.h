@@ -1,5 +1,4 @@
-// Decides, for one set of shapes, the steps, and where each image lives.
-// It knows nothing of devices.
+// The device-independent plan for one set of shapes: the steps to run, and each image's offset in the arena.
 #pragma once
 
 #include "plan/fusion.h"
@@ -7,7 +6,7 @@
 namespace engine {
 
 struct Plan {
-    // There is a shape for each of the model's images, and a geometry for each operation.
+    // `its_shapes` has an entry for each image of the IR, and `its_geometries` one for each operation.
     Plan(const GraphIR &ir, uint32_t batch, const mpsnn_image_shape *its_shapes,
          const mpsnn_geometry *its_geometries);
     bool matches(const mpsnn_graph_encoding &encoding) const;
@@ -18,8 +17,8 @@ struct Plan {
     std::vector<mpsnn_image_shape> shapes;
     std::vector<mpsnn_geometry> geometries;
     std::vector<Step> steps;
-    // A batch is one float32 block in the arena, with its values rounded to the image's format.
-    std::vector<size_t> offsets; // of each image, in floats
+    // Each image's batch is one float32 tensor in the arena, with its values rounded to the image's format.
+    std::vector<size_t> offsets; // indexed by image, in floats
     size_t arena_floats = 0;
 };
 

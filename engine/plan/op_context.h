@@ -1,11 +1,11 @@
-// What a family is told about one step of a program.
+// The op context: the tensors and parameters that a device's kernel gets for one step.
 #pragma once
 
 #include "plan/program.h"
 
 namespace engine {
 
-// A dense batch of float32 values.
+// A dense float32 tensor in NHWC order. Its values are rounded to `format`.
 template <class Data>
 struct BasicTensor {
     Data data; // null for a result that nobody reads
@@ -29,9 +29,9 @@ struct BasicOpContext {
     GraphIR &ir;
     std::vector<BasicTensor<Data>> sources;
     BasicTensor<Data> result;
-    // The operation itself, or the one whose gradient it is. A loss gradient may have MPSNN_NO_INDEX.
+    // The index of the forward operation, which may be this one. A loss gradient may have MPSNN_NO_INDEX.
     uint32_t forward;
-    std::vector<mpsnn_size> forward_sizes; // of all that one's sources
+    std::vector<mpsnn_size> forward_sizes; // the sizes of the forward operation's sources
     Data addend;
 };
 

@@ -1,3 +1,4 @@
+// Allocates a program's arena and states, and moves images and exported states in and out of them.
 #include "plan/program.h"
 
 #include "base/memory_device.h"
@@ -13,7 +14,7 @@ std::vector<StateParts> states_of(const Op &op, const GraphIR &ir, size_t batch)
     if (op.family == MPSNN_FAMILY_CONVOLUTION) {
         parts[MPSNN_PART_WEIGHT_GRADIENT] = op.weight_gradient;
         parts[MPSNN_PART_BIAS_GRADIENT] = op.bias_gradient;
-        if (op.exports_state && !op.has_updates) { // these stay zeros
+        if (op.exports_state && !op.has_updates) { // nothing computes these gradients, so they stay zero
             const LayerWeights &layer = ir.layers[op.layer];
             parts[MPSNN_PART_WEIGHT_GRADIENT] = make_floats(layer.weights->float_count());
             parts[MPSNN_PART_BIAS_GRADIENT] = make_floats(layer.convolution.output_channels);
@@ -62,7 +63,7 @@ float *Program::in_arena(uint32_t image) const {
     return plan_.offsets[image] == Plan::no_offset ? nullptr : arena_->floats() + plan_.offsets[image];
 }
 
-// Batches of float32 images are read and written where they lie.
+// Contiguous batches of float32 images bypass the arena, and are read and written in place.
 void Program::load(const RunArgs &run) {
     const size_t count = plan_.batch_size;
     for (uint32_t image = 0; image < pointers_.size(); image++)

@@ -1,3 +1,4 @@
+// Tracks each thread's current device, and picks the default device from PYMPSNN_DEVICE.
 #include "runtime/device.h"
 
 #include <cstdlib>
@@ -8,7 +9,7 @@ namespace {
 
 thread_local const Device::Scope *innermost = nullptr;
 
-// The number in "cuda:N", or nothing.
+// Parses "cuda" or "cuda:N" into a GPU index.
 std::optional<size_t> gpu_named(const std::string &name) {
     if (name == "cuda")
         return 0;

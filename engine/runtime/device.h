@@ -1,4 +1,4 @@
-// What the engine asks of the CPU, or of a GPU. Everything outside cpu/ and cuda/ serves both.
+// The interface that the CPU and each GPU implement. Code outside cpu/ and cuda/ works with either.
 #pragma once
 
 #include "base/command.h"
@@ -11,11 +11,11 @@
 
 namespace engine {
 
-// Devices last as long as the process.
+// A device lives as long as the process.
 class Device : public MemoryDevice {
 public:
-    // Each entry of the table, and each command buffer, chooses the device of its thread for a scope. Objects
-    // and memory that are made meanwhile belong to it.
+    // Makes a device current on this thread for a scope. Every entry point and every running command buffer
+    // opens one. New objects and memory belong to the current device.
     class Scope {
     public:
         explicit Scope(Device &device, bool runs_work = false);
@@ -29,31 +29,31 @@ public:
         friend Device;
     };
     static Device &current();
-    static bool is_running_work(); // on this thread
+    static bool is_running_work(); // whether this thread is inside a running command
 
-    virtual mpsnn_device_properties properties() const = 0; // without the object
+    virtual mpsnn_device_properties properties() const = 0; // leaves the `device` handle null
     virtual void require_usable() const {}
 
-    // A command buffer runs its pieces between these two. On a GPU the pieces only record launches, and
-    // finish() starts them, and returns whether they have ended in about this time. It may be called again.
+    // A command buffer runs its commands between these two calls. On a GPU the commands only record launches.
+    // finish() starts them, waits about `seconds`, and returns whether they ended. It may be called again.
     virtual void begin() {}
     virtual bool finish(double /* seconds */) { return true; }
-    virtual double estimated_seconds(const Cost &cost) const = 0; // for which a piece holds its thread
+    virtual double estimated_seconds(const Cost &cost) const = 0; // how long a command blocks its thread
 
     virtual std::shared_ptr<Program> make_program(std::shared_ptr<GraphIR> ir, Plan plan,
                                                   Program::WorkspaceMode mode) = 0;
     virtual std::unique_ptr<RnnExecutor> make_rnn_executor() = 0;
     virtual std::function<void(const MatrixWork &)> make_matrix_kernel() = 0;
 
-    // ---- The rest is for running work, and its pointers are those of Memory::bytes() ----
+    // ---- Only a running command may call the rest. Pointers come from Memory::bytes() ----
 
     virtual void optimize(const OptimizerWork &work) = 0;
     virtual void fill_random(const mpsnn_random &settings, const MatrixView &destination) = 0;
-    // Takes a cutout from each image of a dense batch, which holds a box with all that is read.
+    // Applies a gather map to each image. `from` has the box `held` of each, which covers all that is read.
     virtual void gather(const GatherMap &gather_map, const float *from, size_t batch, const mpsnn_box &held,
                         float *to) = 0;
-    // The adjoint. `to` has this much of each image from its first pixel on, and zeros beyond its edges and
-    // in the channels that it skips.
+    // The gradient of gather(). `to` receives the top left `size` of each image, with zeros where nothing was
+    // read. Its first `skipped` channels come before those that the map counts.
     virtual void scatter_add(const GatherMap &gather_map, const float *from, size_t batch,
                              const mpsnn_size &size, float *to, size_t skipped) = 0;
 };
@@ -65,12 +65,12 @@ Device &device();
 namespace cuda {
 struct GpuList {
     std::vector<Device *> devices;
-    std::string error; // why there are none
+    std::string error; // why no GPU was found
 };
 GpuList find_devices();
 } // namespace cuda
 
-// Every device, the default first, and why that one. Throws if PYMPSNN_DEVICE names none of them.
+// Every device, the default first, and the reason for that default. Throws if PYMPSNN_DEVICE names no device.
 struct DeviceList {
     std::vector<Device *> devices;
     std::string reason;

@@ -1,3 +1,4 @@
+// Adds a timed command to its entry in the profile.
 #include "runtime/profile.h"
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// How long the pieces of work took, added up by title.
+// The profile: call counts, time and FLOPs of commands, summed by origin, name and shape.
 #pragma once
 
 #include "backend.h"
@@ -14,11 +14,11 @@ namespace engine {
 class Profile {
 public:
     void add(const Command &command, double seconds);
-    // In the order in which they first ran.
+    // The entries are in the order in which they first ran.
     const std::vector<mpsnn_profile_entry> &entries() const { return entries_; }
 
 private:
-    // It keeps the origin, so that no later one has the same address.
+    // The key keeps the origin alive, so that a later origin cannot reuse its address.
     using Key = std::tuple<std::shared_ptr<const Origin>, std::string_view, std::array<uint64_t, 4>>;
 
     std::map<Key, size_t> indices_;

@@ -1,3 +1,4 @@
+// One queue and one background thread for each device, with the handlers that keep them safe across a fork.
 #include "runtime/queue.h"
 
 #include "base/thread_pool.h"
@@ -17,10 +18,10 @@
 namespace engine {
 namespace {
 
-// A thread that waits takes no piece with a longer nominal time, so that Ctrl-C is heard within a second even
-// if that is several times too short.
+// A waiting caller never runs a command with a longer estimate. Ctrl-C is then handled within a second, even
+// if the estimate is several times too low.
 constexpr double max_command_seconds = 0.1;
-// A wait for a GPU goes in turns, between which a fork may happen.
+// A wait for a GPU is cut into slices, so that a fork can happen between them.
 constexpr double wait_slice_seconds = 0.01;
 constexpr double polling_seconds = 0.01;
 constexpr std::chrono::microseconds poll_interval{150};
@@ -29,17 +30,18 @@ double now() {
     return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
+// A committed command buffer.
 struct Job {
     std::vector<Command> commands;
     mpsnn_completion completion;
     void *context;
-    std::shared_ptr<Profile> profile; // null unless it is timed
-    size_t done = 0;                  // pieces
+    std::shared_ptr<Profile> profile; // null unless the job is profiled
+    size_t done = 0;                  // the number of finished commands
     double start = 0;
     mpsnn_status outcome = MPSNN_OK;
     char error[256] = "";
 
-    // The first failure stands.
+    // Runs `body`, and records the job's first failure.
     template <class Body>
     void attempt(const Body &body) {
         const auto fail = [&](mpsnn_status status, const char *before, const char *message) {
@@ -64,16 +66,15 @@ thread_local const DeviceQueue *completes_here = nullptr;
 
 // Never destroyed, so that a process can exit with work in flight.
 struct Queues {
-    std::mutex mutex; // it covers every runner and every profile
+    std::mutex mutex; // guards every queue and every profile
     std::condition_variable paused;
     std::list<DeviceQueue> by_device;
-    std::atomic<int> forks{0}; // that wait for a pause
+    std::atomic<int> forks{0}; // the number of forks that are waiting for the queues to pause
     std::shared_ptr<Profile> profile;
     bool is_recording = false;
 };
 Queues *queues = nullptr;
 
-// Of one device.
 struct DeviceQueue {
     explicit DeviceQueue(Device &its_device) : device(its_device) {}
 
@@ -81,10 +82,10 @@ struct DeviceQueue {
     std::condition_variable has_work;
     std::list<Job> jobs;
     bool is_running = false;    // a thread is running the first job
-    bool is_completing = false; // and has done its work
+    bool is_completing = false; // that thread is in the job's completion handler
     bool started = false;
-    // For a while after a commit, a GPU's thread looks for work by itself. Waking it would cost a short step
-    // more than its launch, and a wait usually follows and does the work.
+    // A GPU's thread polls for jobs for a while after each commit. Waking it would cost a short training step
+    // more than its launches do, and the caller's wait usually runs the job anyway.
     double polls_until = 0;
     bool is_polling = false;
 
@@ -99,7 +100,7 @@ struct DeviceQueue {
     void run(Command &command, Profile *timed) {
         const double start = timed ? now() : 0;
         command.run();
-        command.run = nullptr; // frees the temporaries that it was the last to use
+        command.run = nullptr; // frees the temporaries that this command used last
         if (!timed)
             return;
         device.finish(INFINITY);
@@ -109,7 +110,7 @@ struct DeviceQueue {
         timed->add(command, seconds);
     }
 
-    // Goes on while may_spend(seconds) allows. Returns whether the job is ready to complete.
+    // Runs commands while may_spend(seconds) allows. Returns whether the job is ready to complete.
     template <class MaySpend>
     bool run(Job &job, const MaySpend &may_spend) {
         if (job.start == 0)
@@ -171,7 +172,7 @@ struct DeviceQueue {
 };
 
 void wake_if_needed(std::unique_lock<std::mutex> lock) {
-    DeviceQueue *last = nullptr; // which is nearly always the only one, and is spared a wait for the lock
+    DeviceQueue *last = nullptr; // usually the only one; it is woken after the unlock, so it need not wait
     for (DeviceQueue &queue : queues->by_device)
         if (DeviceQueue *other =
                 queue.has_free_job() && !queue.is_polling ? std::exchange(last, &queue) : nullptr)
@@ -181,8 +182,8 @@ void wake_if_needed(std::unique_lock<std::mutex> lock) {
         last->has_work.notify_one();
 }
 
-// A fork waits for the current piece only. It must not wait for a completion, whose handlers may need what
-// the forking thread holds, such as Python's lock.
+// A fork waits only for the current command. It must not wait for a completion handler, which may need
+// something that the forking thread holds, such as Python's GIL.
 void pause_for_fork() {
     std::unique_lock lock(queues->mutex);
     queues->forks++;
@@ -198,8 +199,8 @@ void resume_parent() {
     wake_if_needed(std::unique_lock(queues->mutex, std::adopt_lock));
 }
 
-// The child keeps the jobs but has none of our threads, unless a handler forked. It starts new ones when
-// needed, and repeats a completion that was under way.
+// The child keeps the jobs but has none of the engine's threads, unless a completion handler forked. It
+// starts new threads when needed, and repeats a completion that was in progress.
 void resume_child() {
     new (&queues->paused) std::condition_variable;
     queues->forks = 0;
@@ -240,8 +241,7 @@ void commit(CommandBuffer &command_buffer, mpsnn_completion completion, void *co
     queue.jobs.back().commands.swap(command_buffer.commands);
     if (queue.device.has_own_memory())
         queue.polls_until = now() + polling_seconds;
-    // Most commits are followed at once by a wait, which then does the work, so the runner sleeps a little
-    // longer.
+    // Most commits are followed at once by a wait, which runs the job, so wake the queue's thread late.
     if (&queue.device == &cpu::device() && queue.jobs.size() == 1 &&
         cpu::call_soon([] { wake_if_needed(lock_queues()); }))
         return;
@@ -252,7 +252,7 @@ void run_on_caller(const void *context, double seconds) {
     auto lock = lock_queues();
     for (DeviceQueue &queue : queues->by_device) {
         try {
-            queue.start(); // in the child of a fork
+            queue.start(); // needed in the child of a fork
         } catch (const std::exception &) {
             // The next wait tries again.
         }

@@ -1,5 +1,5 @@
-// Command buffers. A device's run one at a time in the order of their commits: on a thread of the engine, or
-// on one that waits for them.
+// Command buffers and their execution. Each device runs its buffers one at a time, in commit order, on a
+// background thread or on a caller's thread that is waiting for them.
 #pragma once
 
 #include "base/command.h"
@@ -13,13 +13,13 @@ struct CommandBuffer final : Object {
     std::vector<Command> commands;
 };
 
-// Takes the buffer's work.
+// Moves the buffer's commands to its device's queue.
 void commit(CommandBuffer &command_buffer, mpsnn_completion completion, void *context);
-// The table's `commands_run_on_caller`.
+// Runs the buffer that was committed with `context` on this thread for up to `seconds`, if it is next.
 void run_on_caller(const void *context, double seconds);
 
-// Buffers that are committed while it is on add to the profile. Turning it on starts a new one. Returns
-// whether it was on.
+// Turns profiling on or off, and returns the previous setting. Turning it on starts a new profile, which
+// covers the buffers that are committed while it is on.
 bool record_profile(bool is_on);
 std::vector<mpsnn_profile_entry> read_profile();
 

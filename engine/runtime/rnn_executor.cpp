@@ -1,3 +1,4 @@
+// The device-independent part of backpropagation through time, including the RNN's weight gradients.
 #include "runtime/rnn_executor.h"
 
 #include "runtime/device.h"
@@ -5,7 +6,7 @@
 namespace engine {
 namespace {
 
-// A gradient state has its step's planes side by side (recurrent question 10).
+// A gradient state holds its step's gate gradients side by side (docs/fidelity.md, recurrent-10).
 MatrixView state_part(const Cell &cell, const HiddenState &state, size_t plane) {
     const bool is_memory = cell.kind == MPSNN_CELL_LSTM && plane == cell.gates;
     return (is_memory ? state.cell : state.output)
@@ -86,8 +87,8 @@ void RnnBackward::backward_weights() const {
         if (const MatrixView &result = args_.weight_gradients[gate][MPSNN_BIAS_TERMS])
             copy_rows(column_sums(sums_.part(these_steps, gate), {}), result, args_.accumulates);
 
-    // A chunk takes the terms of its own steps, so chunks sum to the whole. The first has none if it began
-    // with zeros.
+    // Each chunk of a sequence adds the terms of its own steps, so the chunks' gradients sum to the whole.
+    // Step 0 has no recurrent term if the forward pass began from zeros.
     const auto &[tape, record] = args_.steps[0];
     const Range carried{tape->rows(record - 1) == 0 ? 1u : 0u, steps_};
     const bool is_gru = cell_.kind == MPSNN_CELL_GRU;
@@ -106,7 +107,7 @@ void RnnBackward::backward_weights() const {
     }
 }
 
-// The gradient of one part of some gates, which met the rows of `operands` in these records.
+// Computes the gradient of one part of some gates. That part was multiplied by `operands` in these records.
 void RnnBackward::weight_gradient(Range gates, size_t part, Range records,
                                   const std::vector<MatrixView> &operands) const {
     const auto result = [&](size_t gate) -> const MatrixView & { return args_.weight_gradients[gate][part]; };

@@ -1,4 +1,4 @@
-// What a device does for a recurrent layer, and the part of the gradient pass that all devices share.
+// The interface through which a device runs an RNN layer, and the skeleton of the backward pass.
 #pragma once
 
 #include "ops/tape.h"
@@ -9,27 +9,27 @@ struct RnnBackwardArgs {
     CellWeights weights, weight_gradients;
     bool accumulates;
     std::vector<TapeStep> steps;
-    std::vector<MatrixView> sources, source_gradients, destinations; // there may be no destinations
+    std::vector<MatrixView> sources, source_gradients, destinations; // `destinations` may be empty
     HiddenState incoming;
-    std::vector<HiddenState> outgoing; // for the first steps
+    std::vector<HiddenState> outgoing; // the gradient states of the first steps
 };
 
-// One layer's, with the memory that its passes use again and again. Only running work calls it.
+// Runs one RNN kernel's passes, and keeps the memory that they reuse. Only running commands call it.
 class RnnExecutor {
 public:
     virtual ~RnnExecutor() = default;
-    // The steps are the tape's. Their outputs replace any destinations, or are added to them. A cell whose
-    // weights are constant is given the same ones in every call.
+    // Runs the tape's steps. Their outputs overwrite any destinations, or are added to them. If
+    // `are_constant`, the cell gets the same weights in every call, so they can be prepacked.
     virtual void forward(const Cell &cell, const CellWeights &weights, bool are_constant,
                          const HiddenState &initial, const MatrixView *sources,
                          const MatrixView *destinations, bool adds, Tape &tape) = 0;
     virtual void gradient(const Cell &cell, const RnnBackwardArgs &args) = 0;
 };
 
-// The first columns of the pieces as one matrix, if they lie so. Else it has no memory.
+// The first columns of all the chunks as one matrix, if the chunks are contiguous. Otherwise an empty view.
 MatrixView contiguous_view(const std::vector<MatrixView> &chunks, size_t columns);
 
-// Back through the steps, and then one product for each matrix.
+// Backpropagation through time: a loop back through the steps, and then one GEMM for each weight matrix.
 class RnnBackward {
 public:
     RnnBackward(const Cell &cell, const RnnBackwardArgs &args, Recycler &recycler);
@@ -37,23 +37,23 @@ public:
     void run() const;
 
 protected:
-    virtual void backward_steps() const = 0; // fills the records of `sums_` from the last
-    virtual void backward_data() const = 0;  // fills any destinations
-    // The rows of all the operands, one after another. One without memory gives zeros.
+    virtual void backward_steps() const = 0; // fills `sums_`, from the last step to the first
+    virtual void backward_data() const = 0;  // writes the input gradients to any destinations
+    // Stacks the rows of all the operands. An operand without memory gives rows of zeros.
     virtual MatrixView concatenate_rows(const std::vector<MatrixView> &operands, size_t columns) const = 0;
-    // One row with the sum of each column of `values`, times `factors` where there are any.
+    // Returns one row with the sum of each column of `values`, multiplied elementwise by `factors` if given.
     virtual MatrixView column_sums(const MatrixView &values, const MatrixView &factors) const = 0;
-    // The sums of these gates in these records, transposed, times as many rows. The gates lie one below the
-    // other.
+    // Returns transpose(G) * x, where G has the gradients of these gates in these records, side by side.
     virtual MatrixView multiply(Range gates, Range records, const MatrixView &x) const = 0;
 
     const Cell &cell_;
     const RnnBackwardArgs &args_;
-    const size_t steps_, passed_; // the first planes, which a step passes to the one before
-    PlaneBuffer sums_;            // the last record is the first step of the chunk that follows
+    const size_t steps_, passed_; // a step passes its first `passed_` planes to the previous step
+    // The gradients of the gates' pre-activations. The last record is the first step of the next chunk.
+    PlaneBuffer sums_;
 
 private:
-    // One plane of the tape, as each of these steps left it, or found it.
+    // One plane of the tape at each of these steps, or at the step before each.
     std::vector<MatrixView> saved_at(Range steps, size_t plane) const;
     std::vector<MatrixView> saved_before(Range steps, size_t plane) const;
     void backward_weights() const;

@@ -1,5 +1,5 @@
-// Binary convolution, as an ordinary one over signs or bits. Their sums are exact in float32, and a tap
-// beyond a zero edge adds nothing.
+// Binary convolution, computed as an ordinary convolution of signs or bits. The sums are exact in float32,
+// and a tap outside a zero edge adds nothing.
 #include "base/thread_pool.h"
 #include "cpu/conv/convolution.h"
 #include "formulas/binary.h"
@@ -9,7 +9,7 @@
 namespace engine::cpu {
 namespace {
 
-// The mean, over each window, of the mean magnitude of a pixel's channels.
+// Beta scaling: the mean, over each window, of the mean magnitude of a pixel's channels.
 struct Beta {
     Beta(ConvolutionShape shape, Workspace &workspace)
         : magnitudes(shape.batch * shape.source.height * shape.source.width), values(shape.result_pixels()) {

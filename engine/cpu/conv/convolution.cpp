@@ -1,4 +1,4 @@
-// Each kind of convolution and of its gradient, put together from the three passes.
+// Builds a convolution's forward or gradient kernel from its three passes, and computes the bias gradient.
 #include "cpu/conv/convolution.h"
 
 #include "base/thread_pool.h"
@@ -8,7 +8,7 @@
 namespace engine::cpu {
 namespace {
 
-// Sums in blocks, which is both parallel and more exact than one long sum.
+// Sums dy over the pixels in blocks, which is parallel and more accurate than one long sum.
 class BiasGradient {
 public:
     BiasGradient(const Tensor &dy, Workspace &workspace)
@@ -36,15 +36,15 @@ public:
 private:
     static constexpr size_t band = 32;
 
-    size_t stride() const { return round_up(dy_.size.channels, 32); } // threads share no cache line
+    size_t stride() const { return round_up(dy_.size.channels, 32); } // avoids false sharing
 
     Tensor dy_;
     const Workspace &workspace_;
     size_t blocks_;
 };
 
-// The terms of a normalization that has joined a convolution. No gradient reads it, so only a reload changes
-// them.
+// The terms of a normalization that is fused into a convolution's epilogue. That normalization has no
+// gradient, so only a reload changes them.
 class StoredNormalization {
 public:
     explicit StoredNormalization(const LayerWeights &layer)
@@ -68,7 +68,7 @@ private:
     uint64_t version_ = 0;
 };
 
-// The channels of each pixel become a square of pixels, in row order.
+// A sub-pixel convolution (pixel shuffle): each pixel's channels become a square of pixels, in row order.
 Kernel build_sub_pixel(const OpContext &context, ConvolutionShape s, const LayerWeights &layer,
                        const Epilogue &epilogue) {
     const Tensor y = context.result;

@@ -1,5 +1,7 @@
-// Convolution and both its gradients as matrix products over the patches of a frame:
-//     y = patches w',    d(patches) += dy w,    dw = dy' patches.
+// Picks the algorithm for forward, backward data and backward weights (the weight gradient): reference,
+// depthwise, Winograd or implicit GEMM. Implicit GEMM is implemented here. It reads the matrix of patches
+// through offset tables, so there is no im2col buffer:
+//     y = patches w^T,    d(patches) += dy w,    dw = dy^T patches.
 #include "cpu/conv/padded_input.h"
 #include "cpu/conv/winograd.h"
 #include "cpu/kernels.h"
@@ -9,7 +11,7 @@ namespace {
 
 Layout transposed(Layout layout) { return {std::move(layout.columns), std::move(layout.rows)}; }
 
-// One group's part of the result, pixels by outputs.
+// The layout of one group's part of the result: a row for each pixel and a column for each output.
 Layout results(const ConvolutionShape &s) {
     return {{{s.result_pixels(), s.result.channels}}, {{s.outputs(), 1}}};
 }
@@ -43,8 +45,8 @@ DataPass backward_data_by_col2im(const ConvolutionShape &s, const LayerWeights &
     };
 }
 
-// Gathering needs no sums into memory, but it multiplies for every source pixel, and its vectors run over the
-// inputs.
+// Whether backward data should run as a forward convolution with transposed weights. That form needs no
+// accumulation in memory, but it computes every source pixel, and it vectorizes over the input channels.
 bool prefers_forward_form(const ConvolutionShape &s) {
     const mpsnn_window &k = s.geometry.window;
     return !isa().uses_reference && k.stride_x * k.stride_y == 1 && s.geometry.edge_mode == MPSNN_EDGE_ZERO &&

@@ -1,10 +1,11 @@
+// The reference convolution and its gradients, which PYMPSNN_KERNELS=reference selects.
 #include "cpu/conv/convolution.h"
 #include "formulas/sampling.h"
 
 namespace engine::cpu {
 namespace {
 
-// Calls term(sums, x index, w index, y index) for every product, and writes out the sums.
+// Calls term(sums, x index, w index, y index) for every multiply-add, and then writes the sums to `out`.
 template <class Term>
 void sum_terms(const ConvolutionShape &s, float *out, size_t out_count, Term term) {
     std::vector<double> sums(out_count);

@@ -1,10 +1,10 @@
-// Depthwise convolution and its gradients, and those of narrow groups, a row of results at a time.
+// Depthwise and narrow-group convolution: forward, backward data and backward weights, one row at a time.
 #include "cpu/conv/padded_input.h"
 
 namespace engine::cpu {
 namespace {
 
-// A task takes a band of one image's rows, and frames only what those read.
+// Splits each image into bands of rows. A task takes one band, and pads only the input rows that it reads.
 class Bands {
 public:
     Bands(const ConvolutionShape &shape, Workspace &workspace)
@@ -15,7 +15,7 @@ public:
                      {k.kernel_width, k.dilation_x * s.source.channels}}
                     .offsets;
         span_ = mpsnn_window_extent(k.kernel_height, k.dilation_y);
-        // Enough rows to repay those that two bands share.
+        // A band needs enough rows to amortize the input rows that neighbouring bands both pad.
         const size_t wanted = std::max<size_t>(2 * span_, 48 * 1024 / (padded.row_floats() * k.stride_y));
         per_image_ = std::min<size_t>(
             s.result.height, std::max(ceil_div(s.result.height, wanted), ceil_div(thread_count(), s.batch)));
@@ -33,7 +33,7 @@ public:
                 s.source.channels, s.inputs()};
     }
 
-    // Calls body(the first patch of a row, where that row starts in the result).
+    // Calls body(the row's first patch, the row's offset in the result) for each row of a band.
     template <class Body>
     void for_rows(size_t band, const float *x, const Body &body) const {
         const size_t image = band / per_image_, stride = s.geometry.window.stride_y;
@@ -44,7 +44,7 @@ public:
             body(patches, (image * s.result.height + y) * row_floats);
     }
 
-    // Calls body(index in the kernels' order, index in the layer's) for each weight.
+    // Calls body(index in the inner loops' layout, index in the layer's layout) for each weight.
     template <class Body>
     void for_weights(const Body &body) const {
         const size_t channels = s.source.channels, group = s.inputs();
@@ -57,7 +57,7 @@ public:
 
     const ConvolutionShape s;
     const PaddedInput padded;
-    const size_t row_floats; // of the result
+    const size_t row_floats; // the length of a result row
 
 private:
     size_t rows_read(size_t rows) const { return (rows - 1) * s.geometry.window.stride_y + span_; }
@@ -67,7 +67,7 @@ private:
     size_t span_, per_image_, height_, space_;
 };
 
-// The weights in the kernels' order, which are kept until the layer changes.
+// The weights, prepacked in the inner loops' layout until the layer changes.
 class TapWeights {
 public:
     explicit TapWeights(const LayerWeights &layer)
@@ -124,7 +124,7 @@ DataPass depthwise_backward_data(const ConvolutionShape &s, const LayerWeights &
 }
 
 BackwardWeightsPass depthwise_backward_weights(const ConvolutionShape &s, Workspace &workspace) {
-    constexpr size_t max_summed_pixels = 8 * max_summed_terms; // eight are added at once
+    constexpr size_t max_summed_pixels = 8 * max_summed_terms; // the inner loop sums eight pixels at once
     const Bands bands(s, workspace);
     const size_t count = s.patch() * s.source.channels, stride = round_up(count, 32),
                  blocks = std::min(bands.count(),

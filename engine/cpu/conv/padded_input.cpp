@@ -1,3 +1,4 @@
+// Pads a convolution's input with zeros or edge pixels, and removes the padding from its gradient.
 #include "cpu/conv/padded_input.h"
 
 #include "base/thread_pool.h"
@@ -5,8 +6,8 @@
 namespace engine::cpu {
 namespace {
 
-// The length of the frame on one axis. Windows that all lie beyond an edge read the same wherever they are,
-// so `before` moves them up to it.
+// The padded length of one axis. Windows that lie wholly beyond an edge read the same values at any distance,
+// so this clamps `before` to move them close.
 size_t padded_length(size_t source, size_t result, size_t stride, size_t span, int64_t &before) {
     const auto covered = static_cast<int64_t>(checked_product({result - 1, stride}) + span);
     const auto length = static_cast<int64_t>(source);
@@ -14,7 +15,7 @@ size_t padded_length(size_t source, size_t result, size_t stride, size_t span, i
     return static_cast<size_t>(std::max<int64_t>(before, 0) + std::max(covered - before, length));
 }
 
-// The source position nearest to a position of the frame.
+// The source position nearest to a padded position.
 size_t nearest(size_t position, size_t border, size_t length) {
     return std::clamp(position, border, border + length - 1) - border;
 }
@@ -71,7 +72,7 @@ bool PaddedInput::is_covered() const {
     return !overlap() && shape_.result_pixels() * shape_.patch() * shape_.groups == floats();
 }
 
-// `row` counts through the frames of the whole batch.
+// `row` counts the padded rows of the whole batch.
 void PaddedInput::copy_row(const float *x, size_t row, float *to) const {
     const mpsnn_size &size = shape_.source;
     const size_t pixel = size.channels, inner = size.width * pixel,

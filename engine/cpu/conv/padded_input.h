@@ -1,4 +1,4 @@
-// A convolution's source with its padding made real, so that every patch is a base plus the same offsets.
+// A convolution's input with explicit padding, so that every patch is a base address plus the same offsets.
 #pragma once
 
 #include "cpu/conv/convolution.h"
@@ -6,29 +6,29 @@
 
 namespace engine::cpu {
 
-// One group's weights, outputs by patch, counted from its first weight.
+// The layout of one group's weights, from its first weight: one row for each output.
 Layout weights_of(const ConvolutionShape &shape);
 
 class PaddedInput {
 public:
     PaddedInput(const ConvolutionShape &shape, Workspace &workspace);
 
-    // One row for each result pixel and one column for each weight of an output, counted from origin().
+    // The im2col matrix's layout, from origin(): a row for each result pixel and a column for each weight.
     Layout patches() const;
     size_t origin() const;
     size_t row_floats() const { return width_ * shape_.source.channels; }
-    // Patches this many result pixels apart share nothing; 0 if no two patches do.
+    // Patches that are this many result pixels apart never overlap. It is 0 if no two patches overlap.
     size_t overlap() const;
 
-    // The framed source. It is `x` itself when there is no padding.
+    // Returns the padded input, which is `x` itself if there is no padding.
     const float *pad(const float *x) const;
-    // The same for some rows of one image, counted from origin(), at which the result points.
+    // Pads some rows of one image into `space`. The rows count from origin(), and the result points there.
     const float *pad_rows(const float *x, size_t image, size_t first, size_t count, float *space) const;
-    // Where to build the framed gradient, and how it then reaches `dx`. Patches that overlap find zeros to
-    // add to, and others must be written.
+    // The buffer for the padded gradient, which unpad_gradient() then reduces to `dx`. Overlapping patches
+    // must add to its zeros. Patches that do not overlap must overwrite it.
     float *gradient_buffer(float *dx) const;
     void unpad_gradient(float *dx) const;
-    // The same for one image, which always starts from zeros.
+    // The same two steps for one image. Its buffer always starts as zeros.
     float *clear_image(float *dx, size_t image) const;
     void unpad_image_gradient(float *dx, size_t image) const;
 

@@ -1,4 +1,5 @@
-// A task takes a block of tiles from pixels to points, multiplies at each point, and goes back, all in cache.
+// Winograd forward and backward weights. Each task transforms a block of tiles, runs a small GEMM at each
+// point, and transforms back, all within the cache.
 #include "cpu/conv/winograd.h"
 
 #include "cpu/conv/padded_input.h"
@@ -9,14 +10,14 @@
 namespace engine::cpu {
 namespace {
 
-// The same place of different points must not fall into one set of a cache.
+// Pads a stride so that the same element of different points falls in different cache sets.
 size_t skewed(size_t floats) { return round_up(floats, 32) + 16; }
 
 Range share_of(size_t index, size_t count, size_t total) {
     return {total * index / count, total * (index + 1) / count};
 }
 
-// What it costs to fetch each vector of so many floats: the more there are, the farther away they lie.
+// The cost of reading each vector of an array this large. A larger array lives in a slower cache.
 double reading_cost(size_t floats) {
     const double of_a_line = floats <= 128 * 1024 ? 2 : floats <= 1024 * 1024 ? 8 : 16;
     return of_a_line * static_cast<double>(isa().lanes) / 16;
@@ -35,7 +36,7 @@ struct TiledConvolution {
           result{s.result, source.across, source.down, transforms->outputs, 0, 0, false},
           tiles(s.batch * source.across * source.down) {}
     size_t side() const { return transforms->outputs + transforms->taps - 1; }
-    // Costs are in multiplications of one vector.
+    // The unit of every cost is one vector multiplication.
     double transform_cost(size_t channels) const {
         return 7.0 * static_cast<double>(points * tiles * vectors(channels));
     }
@@ -55,7 +56,7 @@ public:
         : TiledConvolution(shape, its_transforms), layer_(&layer), pitch_(round_up(s.inputs(), isa().lanes)),
           panels_(ceil_div(s.outputs(), isa().panel)),
           group_floats_(points * s.inputs() * round_up(s.outputs(), isa().lanes)) {
-        // Larger weights need more tiles to pay for each reading of them.
+        // Larger weights need more tiles in a block to amortize each read of them.
         const size_t most = group_floats_ <= 96 * 1024 ? 2 * tile_rows : max_tiles, threads = thread_count();
         blocks_ = ceil_div(tiles, most);
         if (blocks_ >= threads)
@@ -98,12 +99,12 @@ public:
 
 private:
     static constexpr size_t max_tiles = 5 * tile_rows, max_tile_pixels = 16;
-    static_assert(max_tiles <= 32); // see to_result
+    static_assert(max_tiles <= 32); // to_result() returns one bit for each tile
 
     struct Operands {
         const float *x;
         float *y;
-        const Layout &layout; // of the weights
+        const Layout &layout; // the weights' layout
         FusedEpilogue fused;
     };
 
@@ -120,7 +121,7 @@ private:
                 outputs.begin};
     }
 
-    // To [group][panel][point][input][output].
+    // The transformed layout is [group][panel][point][input][output].
     void transform_weights(const Layout &layout, float *all) const {
         const size_t panel = isa().panel, band = 16, bands = ceil_div(s.inputs(), band);
         parallel_tasks(s.groups * panels_ * bands, [&](size_t task, float *taps) {
@@ -160,7 +161,7 @@ private:
         }
     }
 
-    // Where a tap of a result pixel reads, or -1 for zeros.
+    // The source offset that a tap of a result pixel reads, or -1 for zero padding.
     ptrdiff_t source_of(size_t pixel, size_t tap) const {
         const auto on_axis = [&](size_t position, int64_t before, size_t length) {
             return edge_position(s.geometry.edge_mode, static_cast<int64_t>(position) - before,
@@ -177,7 +178,8 @@ private:
                                       s.source.channels);
     }
 
-    // One panel of the tiles whose bits are set, by a product for each tap. The addend is never the result.
+    // Recomputes one panel of the bad tiles directly, with one GEMM for each tap. The addend is still intact,
+    // because it is never the result.
     void recompute(const Operands &given, size_t first_tile, uint32_t bad_tiles, size_t group, Range outputs,
                    float *sums) const {
         constexpr size_t max_pixels = max_tiles * max_tile_pixels, band = 256, widest_panel = 64;
@@ -220,11 +222,11 @@ private:
 
     const LayerWeights *layer_;
     size_t pitch_, panels_, group_floats_;
-    size_t blocks_, shares_; // of the tiles, and of the panels
+    size_t blocks_, shares_; // how many blocks the tiles are split into, and how many shares the panels
     size_t source_step_, sums_step_;
 };
 
-// A task sums one patch of the weights over some of the tiles.
+// The weight gradient. Each task sums one block of the weights over some of the tiles.
 class WinogradBackwardWeights : public TiledConvolution {
 public:
     WinogradBackwardWeights(const ConvolutionShape &shape, const WinogradTransforms &its_transforms)
@@ -279,7 +281,7 @@ private:
     size_t weight_blocks() const { return s.groups * down_ * across_; }
     size_t space() const { return points * (sums_step_ + source_step_ + gradient_step_); }
 
-    // Returns whether its sums are finite.
+    // Returns whether all its sums are finite.
     bool run(size_t task, const float *dy, const float *x, float *dw, const Layout &layout,
              float *sums) const {
         const size_t group = task / across_ / down_ % s.groups;
@@ -301,7 +303,7 @@ private:
                                   outputs.size(), block.size(), inputs.size(), 1, gradient.tile_step, width_,
                                   width_, index > 0, nullptr});
         }
-        // A vector's points are all read before its taps are written, so they can share a place.
+        // This works in place, because each vector's points are all read before its taps are written.
         transforms->to_weights(sums, sums_step_, sums, sums_step_, outputs.size() * width_);
         for (size_t tap = 0; tap < s.taps(); tap++) {
             if (!isa().are_finite(sums + tap * sums_step_, width_, outputs.size(), inputs.size()))
@@ -318,7 +320,7 @@ private:
     size_t down_, across_, rows_, width_, splits_, sums_step_, source_step_, gradient_step_;
 };
 
-// The cheapest form, if it is clearly cheaper than the plain product.
+// The tile size with the lowest estimated cost, if it is clearly cheaper than implicit GEMM.
 template <class Algorithm, class... Arguments>
 std::optional<Algorithm> cheapest(const ConvolutionShape &s, double gemm_cost,
                                   const Arguments &...arguments) {

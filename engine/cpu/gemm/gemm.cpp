@@ -1,3 +1,4 @@
+// GEMM blocking, packing, prefetching and threading. The microkernels are in simd/isa_gemm.inc.
 #include "cpu/gemm/gemm.h"
 
 #include "base/memory_limit.h"
@@ -6,25 +7,25 @@
 namespace engine::cpu {
 namespace {
 
-// A block's sums and its stretch of both operands stay in the second-level cache. A tile keeps up from there,
-// and long stretches repay the loading and storing of its sums.
+// A block of C and its slices of A and B stay in the L2 cache, which is fast enough for the microkernel. Deep
+// slices amortize loading and storing the sums.
 constexpr size_t block_rows = 16 * tile_rows, block_columns = 256;
 constexpr size_t packed_depth = 384, packing_depth = 192;
-constexpr size_t longest_split = 512 * max_summed_terms; // a sum of more stretches would drift
+constexpr size_t longest_split = 512 * max_summed_terms; // a longer float32 sum would drift
 static_assert((2 * block_rows + packing_depth) * block_columns <= scratch_floats);
 
-// Rough cycles for a product whose A has `m` rows: the multiplications, reading A, packing B, and storing C.
+// Estimates the cycles of a GEMM whose A has `m` rows: multiplying, reading A, packing B and storing C.
 double cost(const Isa &set, size_t m, const Axis &a_columns, const Axis &b_columns, const Axis &c_columns,
             bool packs) {
     const size_t k = a_columns.size(), n = b_columns.size(), vectors = ceil_div(n, set.lanes);
     const auto moving = [&](const Axis &axis, size_t elements) {
         return (axis.run >= set.lanes ? 0.3 : 2.0) * static_cast<double>(elements);
     };
-    // A narrow tile waits on the latency of its few sums.
+    // A narrow tile has too few accumulators to hide the latency of a multiply-add.
     const double multiplying =
         std::max(0.5 * static_cast<double>(m * vectors),
                  4.0 * static_cast<double>(ceil_div(m, tile_rows) * ceil_div(n, set.panel)));
-    // No prefetcher follows a row of A that leaves its page with every step.
+    // The hardware prefetcher cannot follow a row of A that changes page with every element.
     const bool a_is_scattered = k > 1 && a_columns.offsets[1] >= 1024;
     return multiplying * static_cast<double>(k) + (a_is_scattered ? moving(a_columns, m * k) : 0) +
            (packs ? moving(b_columns, k * n) : 0) + moving(c_columns, m * n);
@@ -41,7 +42,7 @@ IndirectMatrix<Element> submatrix(Element *data, const Layout &layout, Range row
             columns.begin};
 }
 
-// An operand that is read or written once, and is too large for the second-level cache, is fetched ahead.
+// An operand this large does not fit the L2 cache, so it is prefetched if it is used only once.
 constexpr size_t prefetch_threshold = 128 * 1024;
 
 void prefetch_submatrix(PrefetchList &list, const float *data, const Layout &layout, Range rows,
@@ -68,7 +69,8 @@ Axis::Axis(std::initializer_list<Loop> loops) : offsets{0} {
     for (auto loop = std::rbegin(loops); loop != std::rend(loops); ++loop) {
         const size_t inner = offsets.size();
         is_even = is_even && (inner == 1 || loop->count == 1);
-        if (!can_allocate(inner * loop->count * sizeof(ptrdiff_t))) // a convolution has one for each pixel
+        // A convolution has an offset for each pixel.
+        if (!can_allocate(inner * loop->count * sizeof(ptrdiff_t)))
             throw std::bad_alloc();
         offsets.resize(inner * loop->count);
         for (size_t i = inner; i < offsets.size(); i++)
@@ -85,7 +87,7 @@ Gemm::Gemm(Layout a, Layout b, Layout c, Traits traits, Workspace &workspace)
         workspace.reserve(Workspace::Partial, a_.columns.size() * sizeof(SparseEntry) / sizeof(float));
         return;
     }
-    // Only B is packed, so a large B that is used once does better in A's place.
+    // Only B is packed. If B is large and used once, it is cheaper to compute the transposed GEMM.
     transposed_ = !traits_.overlap &&
                   cost(isa_, b_.columns.size(), b_.rows, a_.rows, c_.rows, true) <
                       cost(isa_, a_.rows.size(), a_.columns, b_.columns, c_.columns, !traits_.b_is_prepacked);
@@ -96,7 +98,7 @@ Gemm::Gemm(Layout a, Layout b, Layout c, Traits traits, Workspace &workspace)
         traits_.b_is_prepacked = false;
     }
     divide_work();
-    // The patches of a convolution overlap, and so find most of their values in cache.
+    // A convolution's patches overlap, so most of their values are already in cache.
     const size_t values = a_.rows.size() * a_.columns.size();
     prefetches_a_ = values >= prefetch_threshold && a_.rows.reach() + a_.columns.reach() + 1 >= values;
     if (packs_ahead_ && !traits_.b_is_prepacked)
@@ -121,7 +123,7 @@ Gemm::GemvKind Gemm::choose_gemv() const {
 
 void Gemm::divide_work() {
     const size_t m = a_.rows.size(), k = a_.columns.size(), n = b_.columns.size();
-    // Several tasks for each thread even out their speeds, but a task must be worth handing over.
+    // Several tasks for each thread balance the load, but each task must be large enough to be worth it.
     const size_t wanted =
         std::clamp<size_t>(m * n * k / 200'000, 1, thread_count() == 1 ? 1 : 8 * thread_count());
     task_rows_ = block_rows;
@@ -130,7 +132,7 @@ void Gemm::divide_work() {
         task_rows_ = round_up(traits_.overlap, block_rows);
         task_columns_ = n;
     } else if (k >= 2048 && k >= 4 * std::max(m, n) && m * n <= 64 * 1024) {
-        // A small result with a long sum, as in a weight gradient: divide the sum.
+        // Split-K, for a small result with a long sum, such as a weight gradient.
         splits_ = std::min(wanted, k / 512);
         splits_ *= ceil_div(k, splits_ * longest_split);
     }
@@ -166,11 +168,12 @@ void Gemm::pack_all(const float *b, float *packed) const {
                     });
 }
 
-// Each stretch of a long sum but the first is taken in `later_sums`, which lie as the sums do.
+// A long sum is split into spans, for accuracy. Each span after the first accumulates in `later_sums`, which
+// has the layout of `sums`, and is then added to them.
 void Gemm::accumulate(const Operands &operands, Range rows, Range columns, Range depth, float *sums,
                       float *later_sums, size_t stride, float *packing_space) const {
     const size_t k = a_.columns.size();
-    // With a single row of tiles no panel is used twice, so nothing is gained by short ones.
+    // With one row of tiles no panel is reused, so a shorter depth would gain nothing.
     const size_t longest = !operands.packed           ? packing_depth
                            : rows.size() <= tile_rows ? max_summed_terms
                                                       : packed_depth;
@@ -250,7 +253,7 @@ void Gemm::run_split(const Operands &operands, float *c, const FusedEpilogue &ep
     });
 }
 
-// One row takes as long as B takes to read, and after a ReLU much of B meets only zeros.
+// A GEMV is bound by reading B. After a ReLU many values of A are zero, and their rows of B are skipped.
 void Gemm::run_gemv(const Operands &operands, bool skips_zeros, float *c,
                     const FusedEpilogue &epilogue) const {
     const size_t k = a_.columns.size(), n = b_.columns.size();
@@ -299,7 +302,7 @@ void Gemm::run(const float *a, const float *b, float *c, const FusedEpilogue &ep
     if (splits_ > 1)
         return run_split(operands, c, epilogue);
 
-    // Where rows overlap, only neighbouring bands touch, so the even bands go first and then the odd ones.
+    // If rows of C overlap, only neighbouring bands conflict, so the even bands run before the odd ones.
     const size_t m = a_.rows.size(), n = b_.columns.size(), passes = traits_.overlap ? 2 : 1;
     const size_t bands = ceil_div(m, task_rows_), across = ceil_div(n, task_columns_);
     for (size_t pass = 0; pass < passes; pass++)

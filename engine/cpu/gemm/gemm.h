@@ -1,4 +1,4 @@
-// A threaded matrix product C = A B, planned once for the layouts of its three operands.
+// A multithreaded GEMM, C = A B, which is planned once for the layouts of its three operands.
 #pragma once
 
 #include "base/thread_pool.h"
@@ -11,19 +11,19 @@
 
 namespace engine::cpu {
 
-// The offsets of a matrix's rows, or of its columns.
+// The offset of each row, or of each column, of a matrix.
 struct Axis {
     struct Loop {
         size_t count, stride; // a negated stride runs backwards
     };
-    // Nested loops, the outermost first.
+    // Generates the offsets from nested loops, given outermost first.
     Axis(std::initializer_list<Loop> loops);
     size_t size() const { return offsets.size(); }
     size_t reach() const { return offsets.empty() ? 0 : static_cast<size_t>(std::abs(offsets.back())); }
 
     std::vector<ptrdiff_t> offsets;
-    size_t run = 1;      // offsets are consecutive in stretches of this length
-    bool is_even = true; // at most one of its loops goes round
+    size_t run = 1;      // the offsets are consecutive in runs of this length
+    bool is_even = true; // the offsets are evenly spaced
 };
 
 struct Layout {
@@ -34,23 +34,22 @@ struct Layout {
 struct PrepackedMatrix {
     std::shared_ptr<Memory> memory;
     uint64_t version = 0;
-    bool is_finite = false; // known only where that lets zeros of A be skipped
+    bool is_finite = false; // computed only for a GEMV, which may then skip the zeros of A
 };
 
 class Gemm {
 public:
     struct Traits {
-        bool b_is_prepacked = false; // it changes so rarely that a packed copy is worth keeping
-        // If not 0, elements of C may coincide, though never those of rows this far apart. C is then added
-        // to.
+        bool b_is_prepacked = false; // B changes so rarely that a packed copy is worth keeping
+        // If not 0, the GEMM adds to C, whose rows may overlap in memory unless they are this far apart.
         size_t overlap = 0;
     };
 
     Gemm(Layout a, Layout b, Layout c, Traits traits, Workspace &workspace);
 
-    // A product may be computed as its transpose, and then an epilogue's arrays would run the wrong way.
+    // False if the GEMM runs transposed, in which case an epilogue cannot use per-column arrays.
     bool keeps_columns() const { return !transposed_; }
-    // What to pass to run() for each different B.
+    // Makes the `copy` for run(). Each different B needs its own.
     PrepackedMatrix make_prepacked() const;
     void run(const float *a, const float *b, float *c, const FusedEpilogue &epilogue,
              PrepackedMatrix *copy = nullptr, uint64_t b_version = 0) const;
@@ -61,7 +60,7 @@ private:
         const float *c;
     };
 
-    // How a product with one row reads B, since it is too short to repay any packing of its own.
+    // How a GEMV (a GEMM with one row) reads B. A GEMV is too short to be worth packing B for.
     enum class GemvKind { None, Packed, ByRows, ByColumns };
 
     GemvKind choose_gemv() const;

@@ -1,4 +1,4 @@
-// Memory that later work will need, for a product to fetch meanwhile.
+// A list of cache lines that later work will need. The GEMM microkernel prefetches them while it computes.
 #pragma once
 
 #include "cpu/simd/isa.h"
@@ -14,7 +14,7 @@ public:
     PrefetchList() { prefetches.next = lines_.data(); }
     PrefetchList(const PrefetchList &) = delete;
 
-    // Only before any product has run. What does not fit is left out.
+    // Call this only before any GEMM has used the list. Lines that do not fit are dropped.
     void add(const float *data, size_t floats) {
         const size_t first = prefetches.count,
                      count = std::min(ceil_div(floats, line_floats), lines_.size() - first);
@@ -23,7 +23,7 @@ public:
         prefetches.count += count;
     }
 
-    Prefetches prefetches; // those that are left
+    Prefetches prefetches; // the lines that are not yet prefetched
 
 private:
     std::array<const float *, 4096> lines_;

@@ -1,4 +1,4 @@
-// Arithmetic and comparison of two images, either of which may be repeated along any axis.
+// Elementwise arithmetic and comparison of two images, with broadcasting along any axis.
 #include "formulas/arithmetic.h"
 
 #include "base/thread_pool.h"
@@ -12,7 +12,7 @@ namespace {
 constexpr size_t chunk_floats = 16 * 1024;
 static_assert(2 * chunk_floats <= scratch_floats);
 
-// A source, seen at the size of the result.
+// A source, broadcast to the result's size.
 class Operand {
 public:
     Operand(const Tensor &source, const mpsnn_size &strides, const mpsnn_size &result)
@@ -24,7 +24,7 @@ public:
                    !is_plain(&mpsnn_size::channels);
     }
 
-    // The values for some elements of the result: in place if they can be, and else written out in `space`.
+    // Returns the values for a range of the result. Broadcast values are expanded into `space`.
     const float *read(Range range, float *space) const {
         if (!repeats_)
             return source_.data + range.begin;
@@ -46,7 +46,7 @@ private:
     bool repeats_;
 };
 
-// Calls body(elements, workspace) on pieces of the result, and rounds each while it is in the cache.
+// Calls body(range, scratch) on chunks of the result, and rounds each chunk while it is in cache.
 template <class Body>
 void for_chunks(const Tensor &out, const Body &body) {
     parallel_tasks(ceil_div(out.count(), chunk_floats), [&](size_t index, float *space) {
@@ -64,7 +64,7 @@ void combine(uint32_t kind, const Arithmetic &settings, const Operand &x, const 
     });
 }
 
-// Writes the gradient at the size of the forward result.
+// Writes the gradient at the forward result's size, before it is summed over the broadcast axes.
 std::function<void(const Tensor &)> unsummed_gradient(const OpContext &context) {
     const Tensor &dy = context.sources[0];
     const mpsnn_arithmetic &settings = context.op.parameters.arithmetic;

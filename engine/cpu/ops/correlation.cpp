@@ -1,4 +1,4 @@
-// Dot products of the pixels of two images: the weighted reductions, and the local correlation.
+// Dot products between the pixels of two images: the weighted reductions and the local correlation.
 #include "cpu/kernels.h"
 #include "cpu/simd/isa.h"
 #include "formulas/reduction.h"
@@ -18,7 +18,7 @@ Kernel build_weighted_reduction(const OpContext &context) {
     };
 }
 
-// The geometry has the secondary's edge mode.
+// The geometry holds the secondary source's edge mode.
 Kernel build_correlation(const OpContext &context) {
     return [pair = context.op.parameters.pair, edge_mode = context.geometry.edge_mode, a = context.sources[0],
             b = context.sources[1], out = context.result](const RunArgs &) {

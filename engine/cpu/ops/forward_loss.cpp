@@ -1,4 +1,4 @@
-// The loss as an ordinary image, its exact gradient, and the ones that start a backward pass.
+// The forward loss, whose result is an ordinary image, its exact gradient, and the initial gradient of 1.
 #include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "cpu/ops/loss.h"
@@ -59,7 +59,7 @@ private:
             out_.data[image] = totals_.value(image);
     }
 
-    // The incoming gradient and the reduction's divisor (graph question 23) join each element's weight.
+    // Folds dy and the reduction's divisor into each element's weight (docs/fidelity.md, graph-23).
     void differentiate() {
         for_each_image(1, [&](size_t image, const LossOperands &given) {
             totals_.record(image, nullptr, given.non_zero_weights(loss_));
@@ -93,7 +93,7 @@ private:
 Kernel build_forward_loss(const OpContext &context) { return ForwardLoss(context); }
 
 Kernel build_initial_gradient(const OpContext &context) {
-    // Every format holds 1 exactly.
+    // No rounding is needed, since every format stores 1 exactly.
     return [out = context.result](const RunArgs &) {
         parallel_ranges(out.count(), 1,
                         [&](size_t begin, size_t end) { std::fill(out.data + begin, out.data + end, 1.0f); });

@@ -1,3 +1,4 @@
+// The loops of gather and scatter-add.
 #include "cpu/ops/gather.h"
 
 #include "base/memory.h"
@@ -40,7 +41,7 @@ void GatherIndices::scatter_add(const float *from, size_t batch, const mpsnn_siz
                  target_floats = size.width * size.channels;
     const size_t available = size.channels - std::min<size_t>(size.channels, skipped);
     const bool is_plain = has_plain_channels_ && deep_[0] == 0 && channels <= available;
-    // Each row of the target has one thread, which finds the rows that came from it.
+    // To avoid races, one thread owns each target row and sums all the rows that were gathered from it.
     std::vector<std::vector<size_t>> readers(size.height);
     for (size_t row = 0; row < down_.size(); row++)
         if (const auto y = static_cast<size_t>(down_[row]); y < size.height)

@@ -1,4 +1,4 @@
-// Takes a cutout from each image of a dense batch, and gives gradients back to where it came from.
+// A gather map expanded into index lists, for gathering from a dense tensor and scatter-adding back.
 #pragma once
 
 #include "backend.h"
@@ -10,7 +10,7 @@ class GatherIndices {
 public:
     explicit GatherIndices(const GatherMap &gather_map);
 
-    // See Device for both.
+    // See Device::gather() and Device::scatter_add().
     void gather(const float *from, size_t batch, const mpsnn_box &held, float *to) const;
     void scatter_add(const float *from, size_t batch, const mpsnn_size &size, float *to,
                      size_t skipped = 0) const;

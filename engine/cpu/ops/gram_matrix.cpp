@@ -1,4 +1,4 @@
-// With an image as a matrix X of pixels by channels, the Gram matrix is alpha X'X.
+// The Gram matrix alpha X^T X, where X is an image as a matrix of pixels by channels.
 #include "cpu/gemm/gemm.h"
 #include "cpu/kernels.h"
 
@@ -7,7 +7,7 @@ namespace {
 
 Layout dense(size_t rows, size_t columns) { return {Axis{{rows, columns}}, Axis{{columns, 1}}}; }
 
-// For an incoming gradient G it is X times alpha (G + G').
+// For an incoming gradient G, the source's gradient is X alpha (G + G^T).
 Kernel build_gradient(const OpContext &context) {
     const Tensor dy = context.sources[0], x = context.sources[1], out = context.result;
     const size_t channels = x.size.channels, pixels = x.size.width * x.size.height;

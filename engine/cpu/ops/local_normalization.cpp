@@ -1,4 +1,4 @@
-// Normalization by a window around each element: across channels, or across pixels.
+// Normalization over a window around each element, across channels (LRN) or across pixels.
 #include "formulas/local_normalization.h"
 
 #include "base/thread_pool.h"
@@ -7,7 +7,7 @@
 namespace engine::cpu {
 namespace {
 
-// Calls body(element, its means) for each element of the batch.
+// Calls body(element index, its window's means) for each element of the batch.
 template <class Pair, class Body>
 void average(const LocalWindows &windows, size_t batch, const Pair &pair, const Body &body) {
     const mpsnn_size &size = windows.size;
@@ -39,7 +39,7 @@ Kernel build_local_normalization(const OpContext &context) {
 
     context.workspace.reserve(Workspace::Padded, 2 * out.count());
     return [=, dy = context.sources[0].data, &workspace = context.workspace](const RunArgs &) {
-        // First each window's gradients for its two means, and then what each element gets from them.
+        // First compute the gradients of each window's two means. Then sum them back into the elements.
         float *for_means = workspace[Workspace::Padded];
         average(windows, out.batch, powers, [&](size_t i, WindowMeans means) {
             const LocalDerivatives derivatives = formula.derivatives(x[i], means);

@@ -1,4 +1,4 @@
-// The parts that all losses share, and MPSCNNLossNode.
+// MPSCNNLossNode, and the code that all the losses share.
 #include "cpu/ops/loss.h"
 
 #include "base/thread_pool.h"
@@ -33,11 +33,11 @@ double LossTotals::divisor(size_t image) const { return final_divisor(loss_, div
 
 void LabelsBatch::load(const RunArgs &run) {
     labels_ = &run.labels[state_ * y_.batch];
-    // Labels may have more channels than the prediction, so their size is only known now.
+    // Labels may have more channels than the prediction, so their size is known only at run time.
     each_ = 0;
     for (size_t image = 0; image < y_.batch; image++) {
         each_ = std::max(each_, elements(labels_[image].labels.size));
-        // A temporary is allocated here, where a failure can be reported.
+        // Allocate deferred memory now, since a task cannot throw.
         for (const Image *given : {&labels_[image].labels, &labels_[image].weights})
             if (given->memory)
                 given->memory->bytes();
@@ -52,7 +52,7 @@ void LabelsBatch::load(const RunArgs &run) {
     });
 }
 
-// Keeps the channels that the prediction has.
+// Loads the image, and drops any channels that the prediction does not have.
 void LabelsBatch::load_channels(const Image &image, float *values) const {
     image.load(values);
     const size_t kept = y_.size.channels, given = image.size.channels;
@@ -69,7 +69,7 @@ LossOperands LabelsBatch::operands(size_t image) const {
 
 void LabelsBatch::publish(const LossTotals &totals) {
     const size_t channels = y_.size.channels;
-    // Backwards, so that a state listed twice ends with the first image's loss.
+    // Go backwards, so that a state that is listed twice ends up with the first image's loss.
     for (size_t image = y_.batch; image-- > 0;) {
         const Image &destination = labels_[image].loss;
         float *values = &space_[offset(image, Values)];
@@ -84,8 +84,8 @@ void LabelsBatch::publish(const LossTotals &totals) {
     }
 }
 
-// The loss goes to the labels' loss image. The result is the gradient, without the reduction's divisor (graph
-// question 23).
+// Writes each image's loss into its labels' loss image. The step's result is the gradient, which the
+// reduction does not divide (docs/fidelity.md, graph-23).
 Kernel build_loss(const OpContext &context) {
     const mpsnn_loss &loss = context.op.parameters.loss;
     return [loss, labels = LabelsBatch(context), totals = LossTotals(loss, context.sources[0]),

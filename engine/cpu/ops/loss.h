@@ -1,4 +1,4 @@
-// What the loss node, the YOLO loss and the forward loss have in common.
+// Labels and reductions, shared by the loss node, the YOLO loss and the forward loss.
 #pragma once
 
 #include "cpu/program.h"
@@ -6,25 +6,25 @@
 
 namespace engine::cpu {
 
-constexpr size_t loss_cost = 16; // of one element, for parallel_ranges()
+constexpr size_t loss_cost = 16; // the weight of one element in parallel_ranges()
 
-// Of each pixel in turn. See evaluate_pixel().
+// Calls evaluate_pixel() on each pixel.
 void evaluate_loss(const mpsnn_loss &loss, const LossOperands &operands, float *terms, GradientOf operand,
                    float *gradients);
 
-// The sums of a batch's terms, and what the reduction makes of them.
+// Sums each image's loss terms, and applies the loss's reduction.
 class LossTotals {
 public:
     LossTotals(const mpsnn_loss &loss, const Tensor &y)
         : loss_(loss), size_(y.size), totals_(y.batch), divisors_(y.batch) {}
 
-    // Any thread may do this for an image. A gradient, which needs only the divisors, gives no terms.
+    // Threads may record different images at once. A gradient needs only the divisors, and passes null terms.
     void record(size_t image, const float *terms, size_t non_zero_weights);
-    // Once every image is recorded.
+    // Call this after every image is recorded.
     void combine();
 
     bool reduces() const { return loss_.reduction != MPSNN_REDUCTION_NONE; }
-    // The image whose result has the terms of this one.
+    // The image whose result includes this image's terms.
     size_t holder(size_t image) const { return loss_.reduce_across_batch ? 0 : image; }
     double divisor(size_t image) const;
     float value(size_t image) const { return static_cast<float>(totals_[image] / divisor(image)); }
@@ -35,12 +35,12 @@ private:
     std::vector<double> totals_, divisors_;
 };
 
-// The labels states of one operation: where its labels come from, and where its loss goes.
+// One operation's MPSCNNLossLabels. They supply the labels and weights, and receive the loss.
 class LabelsBatch {
 public:
     explicit LabelsBatch(const OpContext &context) : state_(context.op.labels), y_(context.sources[0]) {}
 
-    // The rest holds for this run.
+    // The other methods refer to the run that was loaded last.
     void load(const RunArgs &run);
     LossOperands operands(size_t image) const;
     float *terms(size_t image) { return &space_[offset(image, Terms)]; }

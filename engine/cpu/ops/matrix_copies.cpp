@@ -10,7 +10,7 @@ namespace engine::cpu {
 namespace {
 
 void copy_element(const std::byte *from, std::byte *to, size_t bytes) {
-    // With a constant length each is a single move.
+    // With a constant length, each memmove compiles to a single move.
     bytes == 4 ? std::memmove(to, from, 4) : std::memmove(to, from, 2);
 }
 
@@ -22,7 +22,6 @@ std::vector<size_t> order_of(const MatrixView &vector, size_t count, size_t avai
     return order;
 }
 
-// Reorders `rows` x `columns` elements as `columns` x `rows`.
 void transpose(const std::byte *from, std::byte *to, size_t rows, size_t columns, size_t bytes) {
     for (size_t i = 0; i < rows; i++)
         for (size_t j = 0; j < columns; j++)
@@ -71,7 +70,8 @@ MatrixView as_floats(const MatrixView &rows) {
     return floats;
 }
 
-// Offsets and orders index the matrices as they are stored, and an order scatters (recurrent question 18).
+// Offsets and permutations index the matrices as stored, before any transpose. A permutation gives the
+// destination of each row or column (docs/fidelity.md, recurrent-18).
 void copy_matrices(const MatrixWork &w) {
     const bool transposes_source = w.kernel.transposes[0], transposes_result = w.kernel.transposes[1];
     const bool transposes = transposes_source != transposes_result;
@@ -98,7 +98,7 @@ void copy_matrices(const MatrixWork &w) {
                         copy_element(source + j * step, result + across[j] * bytes, bytes);
             }
         };
-        // An order may name a row twice, and threads would then race for it.
+        // A permutation may name a row twice, and threads would then race for that row.
         w.row_order ? copy(0, rows) : parallel_ranges(rows, columns, copy);
     }
 }

@@ -1,4 +1,4 @@
-// The matrix kernels that compute. They work in float32, and convert other types on the way in and out.
+// The matrix kernels: multiplication, fully connected, neuron, softmax and sum. They compute in float32.
 #include "cpu/ops/matrix_kernels.h"
 
 #include "base/thread_pool.h"
@@ -17,7 +17,8 @@ void for_rows(const MatrixView &shape, size_t cost, const Body &body) {
     });
 }
 
-// Calls body(floats), which become the result. They are a new block if the body needs its sources meanwhile.
+// Calls body(floats) to compute the result. `floats` is a temporary if the result is not float32, or if
+// `apart` says that the body still reads the memory that the result would overwrite.
 template <class Body>
 void produce(const MatrixView &result, bool apart, const Body &body) {
     if (!apart && result.data_type == MPSNN_DATA_TYPE_FLOAT32)
@@ -31,7 +32,7 @@ struct GemmOperand {
     MatrixView stored;
     bool is_transposed;
 
-    // The factor's own size is given.
+    // `rows` and `columns` are the size after any transpose.
     GemmOperand(const MatrixView &matrix, size_t rows, size_t columns, bool transposed = false)
         : stored(as_floats(transposed ? matrix.top_left(columns, rows) : matrix.top_left(rows, columns))),
           is_transposed(transposed) {}
@@ -107,7 +108,7 @@ void sum_for_biases(const MatrixWork &w, const MatrixView &gradient) {
         copy_rows(column_sums(gradient), w.bias_gradient.top_left(1, w.columns));
 }
 
-// Every gradient overwrites its results (recurrent question 16).
+// The gradients overwrite their results, and do not accumulate (docs/fidelity.md, recurrent-16).
 void fully_connected_gradient(const MatrixWork &w, Workspace &workspace) {
     const GemmOperand dy(w.sources[0], w.rows, w.columns);
     const MatrixView result =
@@ -165,7 +166,7 @@ void sum(const MatrixWork &w) {
     const MatrixView result =
         transposes ? w.results[0].top_left(w.columns, w.rows) : w.results[0].top_left(w.rows, w.columns);
     produce(result, false, [&](const MatrixView &y) {
-        // A piece is summed before any of it is stored, since the result may be one of the terms.
+        // Each chunk is summed before it is stored, since the result may be one of the terms.
         for_rows(terms[0], terms.size(), [&](size_t row) {
             float chunk[max_sum_width];
             for (size_t first = 0; first < w.columns; first += std::size(chunk)) {
@@ -187,7 +188,7 @@ void sum(const MatrixWork &w) {
 
 MatrixView column_sums(const MatrixView &values, const MatrixView &factors) {
     const size_t bands = std::clamp<size_t>(values.rows / 256, 1, 64), columns = values.columns;
-    const size_t stride = round_up(columns, 16), few = 32; // threads share no cache line
+    const size_t stride = round_up(columns, 16), few = 32; // the stride avoids false sharing
     std::vector<double> totals(bands * stride);
     parallel_ranges(bands, values.rows / bands * columns / 4, [&](size_t band, size_t last) {
         for (; band < last; band++) {

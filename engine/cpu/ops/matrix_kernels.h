@@ -1,4 +1,4 @@
-// The matrix kernels, and the pieces of them that recurrent layers use too.
+// The CPU's matrix kernels, and the helpers that the RNN passes share with them.
 #pragma once
 
 #include "cpu/workspace.h"
@@ -10,16 +10,16 @@ void run_matrix_kernel(const MatrixWork &work, Workspace &workspace);
 void copy_matrices(const MatrixWork &work);
 void copy_images(const MatrixWork &work);
 
-// Between windows of one size. It converts, so one of the two must be float32 unless both have one type.
+// See MemoryDevice::copy_rows().
 void copy_rows(const MatrixView &from, const MatrixView &to, bool adds = false);
-// The rows themselves if they are float32, and else a copy that is.
+// Returns the view itself if it is float32, and otherwise a float32 copy.
 MatrixView as_floats(const MatrixView &rows);
-// One row with the sum of each column of `values`, times `factors` where there are any.
+// Returns one row with the sum of each column of `values`, multiplied elementwise by `factors` if given.
 MatrixView column_sums(const MatrixView &values, const MatrixView &factors = {});
 
-// Entry `index` of a vector of rows or columns, which the core cannot always check.
+// Reads an entry of an index vector. Throws above `highest`, because the core cannot always check entries.
 size_t index_at(const MatrixView &vector, size_t index, size_t highest);
-// The window of `matrix` whose row and column are entries `index` and `index` + 1 of a vector.
+// The submatrix that starts at the row and column in entries `index` and `index + 1` of the vector.
 MatrixView window_at(const MatrixView &matrix, const MatrixView &vector, size_t index, size_t rows,
                      size_t columns);
 

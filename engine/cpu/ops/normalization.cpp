@@ -1,4 +1,5 @@
-// Batch, instance and group normalization, where both directions share a record.
+// Batch, instance and group normalization in a graph, where the forward step saves its statistics for the
+// gradient. normalization_standalone.cpp has the kernels that pass them in gradient states.
 #include "cpu/ops/normalization_loops.h"
 
 namespace engine::cpu {
@@ -40,7 +41,7 @@ private:
         });
         if (saved_.states.empty())
             return;
-        // The states of a batch share these parts.
+        // All the states of a batch share these parts.
         export_gamma_and_beta(layer_, saved_.states[0]);
         export_statistics(statistics(0), saved_.states[0]);
     }

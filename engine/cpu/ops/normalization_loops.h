@@ -1,6 +1,6 @@
-// Either direction of a normalization sums over the pixels of each channel, in double precision but for a few
-// at a time, and then maps every value with terms that depend on its channel alone. A set is the pixels that
-// share statistics: the batch, or one image.
+// The two loops of a normalization, forward or backward. The first sums moments over each channel's pixels,
+// and the second applies a per-channel affine map. A "set" is the pixels that share statistics: the whole
+// batch, or one image.
 #pragma once
 
 #include "base/thread_pool.h"
@@ -11,7 +11,7 @@
 
 namespace engine::cpu {
 
-// Copies, because an update replaces the layer's values.
+// The state gets copies, because an update overwrites the layer's values.
 inline void export_gamma_and_beta(const LayerWeights &layer, const StateParts &state) {
     const size_t channels = layer.weights->float_count();
     std::copy_n(layer.weights->floats(), channels, state[MPSNN_PART_WEIGHTS]->floats());
@@ -27,10 +27,10 @@ inline void export_gradients(const Statistics &statistics, const StateParts &sta
                                 floats_of(state[MPSNN_PART_BIAS_GRADIENT]), sums);
 }
 
-// The two sweeps over a batch. Each set is cut into blocks, whose sums are added in a fixed order.
+// Each set is split into blocks. Their double-precision sums are added in a fixed order, for repeatability.
 class NormalizationLoops {
 public:
-    // `gate` is the forward pass's record, if the gradient passes a ReLU first.
+    // If the gradient passes through a fused ReLU first, `relu_terms` is what the forward pass saved.
     NormalizationLoops(const Tensor &x, TensorPointer dy, size_t set_count,
                        const SavedForBackward *relu_terms)
         : sets(set_count), channels(x.size.channels), pixels(x.pixels() / sets), x_(x.data), dy_(dy),
@@ -41,15 +41,14 @@ public:
           sums_(std::make_shared<Memory>(checked_product({sets, blocks_, sums_stride_, sizeof(double)}))),
           terms_(make_floats(checked_product({sets, 5, terms_stride_}))) {}
 
-    // Centres for a forward pass, by set and channel.
+    // Estimates centres for the forward sums, indexed by set and channel.
     void estimate_means(double *centres) const {
         for (size_t i = 0; i < sets * channels; i++)
             centres[i] =
                 estimated_mean(x_ + i / channels * pixels * channels + i % channels, pixels, channels);
     }
 
-    // Takes the moments (see Isa) about a centre for each set and channel. Without a gradient it must fit a
-    // float.
+    // Sums the moments around each centre; see Isa::sum_moments. Forward centres must be exact in float32.
     void sum(const double *centres) const {
         parallel_ranges(sets * blocks_, rows_ / blocks_ * width_, [&](size_t task, size_t end) {
             for (; task < end; task++) {
@@ -60,7 +59,7 @@ public:
                 repeat(centre);
                 Affine relu_terms;
                 isa().sum_moments(rows_in(range_of(task), task / blocks_, relu_terms), centre, first, second);
-                // From the centres as float32 has them to the true ones.
+                // Correct the sums for rounding the centres to float32.
                 for (size_t c = 0; dy_ && c < width_; c++)
                     second[c] += (centre[c] - centres[task / blocks_ * channels + c % channels]) * first[c];
                 for (size_t at = channels; at < width_; at += channels)
@@ -69,7 +68,7 @@ public:
         });
     }
 
-    // The first and the second moments of each channel. It is called once for a set, after sum().
+    // Adds up a set's blocks. Call this once for each set, after sum().
     Sums collect(size_t set) const {
         double *total = sums_of(set * blocks_);
         for (size_t block = 1; block < blocks_; block++)
@@ -77,7 +76,7 @@ public:
         return {total, total + width_};
     }
 
-    // Calls choose(set, terms) for each set, which gives each channel its terms, and then applies them.
+    // Calls choose(set, terms) to fill in each set's per-channel terms, and then applies those terms.
     template <class Choose>
     void map(const Tensor &result, const std::optional<mpsnn_neuron> &neuron, const Choose &choose) const {
         parallel_ranges(sets, 32 * channels, [&](size_t set, size_t end) {
@@ -90,7 +89,7 @@ public:
         });
         if (!result.data)
             return;
-        // The neuron and the rounding find each piece still in cache.
+        // Work in chunks, so that the neuron and the rounding find their values in cache.
         const size_t chunk = std::max<size_t>(4, 2048 / width_) * width_;
         const bool has_relu = neuron && neuron->type == MPSNN_NEURON_RELU && neuron->a == 0;
         parallel_ranges(sets * blocks_, rows_ / blocks_ * width_, [&](size_t task, size_t end) {
@@ -112,10 +111,10 @@ public:
 
     const std::shared_ptr<Memory> &terms() const { return terms_; }
 
-    const size_t sets, channels, pixels; // the pixels of one set
+    const size_t sets, channels, pixels; // `pixels` counts one set
 
 private:
-    // Several pixels make a row, so that few channels still fill whole vectors.
+    // A row holds several pixels, so that a few channels still fill whole vectors.
     size_t row_width() const {
         const size_t unit = std::lcm<size_t>(channels, 16);
         return channels >= 128 ? channels : std::min(pixels * channels, round_up(128, unit));

@@ -1,5 +1,5 @@
-// The normalization kernels that meet in their states. An instance or a group normalization measures and maps
-// in one encode, and a batch normalization has a kernel for each, in both directions.
+// The stand-alone normalization kernels, which pass statistics in gradient states. Instance and group
+// normalization sum and map in one kernel. Batch normalization has a kernel for each, forward and backward.
 #include "cpu/ops/normalization_loops.h"
 
 namespace engine::cpu {
@@ -22,7 +22,7 @@ public:
 
     void operator()(const RunArgs &run) {
         for (const State &state : run.states) {
-            // A temporary is allocated here, where a failure can be reported.
+            // Allocate deferred memory now, since a task cannot throw.
             for (const auto &part : state.parts)
                 if (part)
                     part->bytes();
@@ -90,7 +90,7 @@ private:
         map_forward(run, loops_, result_, neuron_);
     }
 
-    // The gradient before the fused neuron, whose source is worked out again.
+    // Backpropagates dy through the fused neuron, after recomputing the neuron's input.
     float *through_neuron(const RunArgs &run) const {
         float *values = workspace_[Workspace::Staged];
         map_forward(run, *forward_loops_, {TensorPointer(values), x_.batch, x_.size, MPSNN_FORMAT_FLOAT32},
@@ -131,13 +131,14 @@ private:
     const LayerWeights *layer_; // only a forward normalization has one
     Tensor x_, result_;
     TensorPointer given_dy_;
-    std::shared_ptr<float *> dy_ = std::make_shared<float *>(); // what the sweeps read; null going forward
+    // The gradient that the loops read; null in a forward pass.
+    std::shared_ptr<float *> dy_ = std::make_shared<float *>();
     std::optional<mpsnn_neuron> neuron_;
     const Workspace &workspace_;
     size_t channels_;
     NormalizationLoops loops_;
     std::optional<NormalizationLoops> forward_loops_;
-    std::vector<double> means_, variances_; // of this encode alone, by set and channel
+    std::vector<double> means_, variances_; // this encode's own, indexed by set and channel
 };
 
 } // namespace

@@ -1,4 +1,4 @@
-// Kernels that work on the rows of matrices and vectors: the optimizers and the random fills.
+// The optimizer step and the random fill, which both work on the rows of a matrix or a vector.
 #include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/isa.h"
@@ -7,7 +7,7 @@
 namespace engine::cpu {
 namespace {
 
-// Calls body(row, column, count) on stretches that cover the matrix.
+// Calls body(row, column, count) in parallel, on runs of elements that cover the matrix.
 template <class Body>
 void for_runs(const MatrixView &shape, size_t cost, const Body &body) {
     parallel_ranges(shape.rows * shape.columns, cost, [&](size_t at, size_t end) {

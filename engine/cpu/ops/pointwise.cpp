@@ -1,4 +1,4 @@
-// Operations that work within one pixel: rounding, neurons, dropout and softmax.
+// Operations within one pixel: rounding, neurons (activation functions), dropout and softmax.
 #include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/isa.h"
@@ -8,7 +8,7 @@
 namespace engine::cpu {
 namespace {
 
-// Calls body(first element, count) on whole pixels, and rounds what it wrote.
+// Calls body(first element, count) on runs of whole pixels, and rounds the results.
 template <class Body>
 void for_pixels(const Tensor &result, size_t cost, const Body &body) {
     const size_t channels = result.size.channels;
@@ -32,7 +32,7 @@ void apply_mask(const mpsnn_dropout &dropout, AnyMask mask, const mpsnn_size &si
         for (size_t column = 0; column < size.width; column++) {
             const size_t pixel = (row * stride.height * own.width + column * stride.width) * own.channels;
             for (size_t channel = 0; channel < size.channels; channel++, x++, y++) {
-                // Masking the bits avoids a branch that no predictor could learn.
+                // Masking the bits avoids an unpredictable branch.
                 const uint32_t kept = mask.keeps(pixel + channel * stride.channels);
                 *y = float_of(bits_of(*x * scale) & -kept);
             }
@@ -80,7 +80,7 @@ Kernel build_dropout(const OpContext &context) {
     const uint32_t node = context.op.is_gradient ? context.op.forward : context.step.op;
     return [dropout = context.op.parameters.dropout, node, draws = !context.op.is_gradient,
             x = context.sources[0].data, y = context.result](const RunArgs &run) {
-        // A kernel's states may reach the gradient in any order, so each holds its mask.
+        // A kernel's states may reach the gradient in any order, so each state stores its own mask.
         for (const State &state : run.states)
             state.mask->bytes();
         const size_t each = y.per_image();

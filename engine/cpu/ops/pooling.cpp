@@ -1,3 +1,4 @@
+// Pooling and its gradient, split among threads by rows. The inner loops are in simd/isa_pooling.inc.
 #include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/isa.h"
@@ -19,8 +20,8 @@ Kernel build_pooling(const OpContext &context) {
                 round_in_place(out.data + begin * row, (end - begin) * row, out.format);
             });
         };
-    // Where windows share rows, one thread takes a whole image. Each row is cleared just before its first
-    // window.
+    // If windows share source rows, one thread takes a whole image, to avoid races. Each gradient row is
+    // zeroed just before its first window.
     const mpsnn_window &k = shape.geometry.window;
     const size_t span = mpsnn_window_extent(k.kernel_height, k.dilation_y),
                  source_row = x.size.width * x.size.channels;
@@ -28,7 +29,7 @@ Kernel build_pooling(const OpContext &context) {
         const int64_t top = static_cast<int64_t>(y * k.stride_y + further) - shape.geometry.before_y;
         return static_cast<size_t>(std::clamp<int64_t>(top, 0, static_cast<int64_t>(x.size.height)));
     };
-    // A window that lies wholly outside repeats the edge row, which is another's.
+    // A window wholly outside the image repeats the edge row, which it shares with another window.
     const bool are_apart =
         span <= k.stride_y && start_of(0, span) > 0 && start_of(rows - 1, 0) < x.size.height;
     const size_t band = are_apart ? std::min(rows, ceil_div(16384, row_cost)) : rows,

@@ -1,4 +1,4 @@
-// Operations that only move values: concatenation, reshaping and pads.
+// Operations that only move values: concatenation, reshape and pad.
 #include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "cpu/ops/gather.h"
@@ -17,7 +17,7 @@ void for_rows(const Tensor &out, const Body &body) {
     });
 }
 
-// It has its source's own channels (graph question 17), and zeros where the source was cut.
+// The gradient omits padding channels (docs/fidelity.md, graph-17), and is 0 where the source was cropped.
 Kernel build_concatenation_gradient(const OpContext &context) {
     size_t first = 0;
     for (size_t i = 0; i < context.op.operand; i++)
@@ -54,7 +54,7 @@ Kernel build_concatenation(const OpContext &context) {
     };
 }
 
-// Images are stored in the order that a reshape keeps (graph question 18).
+// A reshape is a copy, because it keeps the NHWC order of the values (docs/fidelity.md, graph-18).
 Kernel build_reshape(const OpContext &context) {
     return [from = context.sources[0].data, out = context.result](const RunArgs &) {
         copy_rounded_in_parallel(from, out.data, out.count(), out.format);

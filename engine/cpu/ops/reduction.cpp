@@ -1,4 +1,4 @@
-// Reductions along rows, columns or channels, and the mean over all pixels.
+// Reductions along rows, columns or channels, and the spatial mean (global average pooling).
 #include "formulas/reduction.h"
 
 #include "base/thread_pool.h"
@@ -39,14 +39,14 @@ public:
     }
 
 private:
-    static constexpr size_t band = 512; // channels that are reduced side by side
+    static constexpr size_t band = 512; // the number of channels that are reduced together
 
     bool adds() const { return operation_ == MPSNN_REDUCE_SUM || operation_ == MPSNN_REDUCE_MEAN; }
     bool wants_maximum() const {
         return operation_ == MPSNN_REDUCE_MAX || operation_ == MPSNN_REDUCE_ARGUMENT_MAX;
     }
 
-    // The first source pixel of a pixel of the result.
+    // The first source pixel that a result pixel reduces.
     const float *corner(size_t pixel) const {
         const size_t row = pixel / out_.size.width, image = row / out_.size.height;
         const size_t y = part_.down.begin + row % out_.size.height,
@@ -69,10 +69,10 @@ private:
                     out[c] = replaces(maximum, x[c], out[c]) ? x[c] : out[c];
             });
         }
-        // A float32 sum over a large image would stop growing.
+        // The totals are doubles, because a float32 sum over a large image would stop growing.
         double totals[band];
         std::fill_n(totals, count, 0.0);
-        // Whole rows, or a column, are one line of evenly spaced pixels.
+        // Whole rows, or a single column, form one line of evenly spaced pixels.
         const size_t channels = x_.size.channels, row = x_.size.width * channels, few = 16;
         const bool is_one_line = columns_ == x_.size.width || columns_ == 1;
         const size_t length = is_one_line ? rows_ * columns_ : columns_,
@@ -90,7 +90,7 @@ private:
     float weight_;
     Tensor x_, out_;
     ReducedPart part_;
-    size_t columns_, rows_; // of the pixels that become one
+    size_t columns_, rows_; // the size of the rectangle that becomes one result pixel
 };
 
 Kernel build_spatial_mean_gradient(const OpContext &context) {

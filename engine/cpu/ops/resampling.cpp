@@ -1,4 +1,4 @@
-// Upsampling and scaling, each as the maps of its axes.
+// Upsampling and scaling, as separable maps.
 #include "cpu/kernels.h"
 #include "cpu/ops/separable.h"
 

@@ -1,3 +1,4 @@
+// One sparse matrix multiplication for each axis of a separable map.
 #include "cpu/ops/separable.h"
 
 #include "base/thread_pool.h"
@@ -15,7 +16,7 @@ size_t product(const Extents &extents, size_t first, size_t end) {
     return std::accumulate(extents.begin() + first, extents.begin() + end, size_t{1}, std::multiplies<>());
 }
 
-// Rows are the cheapest to combine, so they are taken while the image is at its largest.
+// Whole rows are the cheapest to combine, so the vertical pass runs while the image is largest.
 Extents order_of_passes(const Tensor &from, const Tensor &to) {
     using S = SeparableMap;
     return to.count() <= from.count() ? Extents{S::Down, S::Across, S::Channels}
@@ -41,7 +42,7 @@ void add_many(const AxisMap::Tap *taps, size_t count, const float *block, size_t
     }
 }
 
-// `from` is [outer][extent][inner], and `to` is the same with the map's size in the middle.
+// `from` has the shape [outer][extent][inner], and `to` has [outer][map.size()][inner].
 void apply(const AxisMap &map, const float *from, size_t outer, size_t extent, size_t inner, float *to,
            uint32_t format) {
     const size_t size = map.size();

@@ -1,4 +1,4 @@
-// Applies the maps of an image's axes, one after another.
+// Applies a separable map to a tensor, one axis after another.
 #pragma once
 
 #include "cpu/program.h"
@@ -7,7 +7,7 @@
 namespace engine::cpu {
 
 struct SeparableMap : AxisMaps {
-    // The floats that run() needs between its passes, whatever the axes hold.
+    // The workspace that run() needs between its passes, in floats. It is enough for any maps.
     static size_t space(const Tensor &from, const Tensor &to);
     void run(const Tensor &from, const Tensor &to, float *space) const;
 };

@@ -1,4 +1,4 @@
-// MPSCNNYOLOLossNode.
+// MPSCNNYOLOLossNode. One pass counts the responsible anchors, and a second computes losses and gradients.
 #include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "cpu/ops/loss.h"
@@ -42,7 +42,7 @@ public:
     }
 
 private:
-    // Calls body(its first element, its width and height, its role, its IoU).
+    // Calls body(first element, anchor's width and height, role, IoU) for each anchor of each cell.
     template <class Body>
     void for_each_anchor(const LossOperands &given, const Body &body) const {
         for (size_t cell = 0; cell < given.count; cell += given.channels) {
@@ -76,7 +76,7 @@ private:
     size_t anchor_count_, per_anchor_;
     LabelsBatch labels_;
     LossTotals totals_;
-    std::vector<size_t> responsible_; // anchors, in each image
+    std::vector<size_t> responsible_; // the number of responsible anchors in each image
     const Workspace &workspace_;
 };
 

@@ -1,3 +1,4 @@
+// Packs an RNN cell's weights into GEMM panels, and multiplies by them.
 #include "cpu/rnn/packed_cell.h"
 
 #include "cpu/ops/matrix_kernels.h"
@@ -55,7 +56,7 @@ PackedCell::PackedCell(const Cell &cell, const CellWeights &weights, bool for_gr
                          right = for_gradient ? 1 : job.source.stride();
             const auto rows = steps_of<chunk_depth>(down);
             const auto columns = steps_of<width>(right);
-            // Each panel by itself, because a later piece of its rows starts at a place that its width sets.
+            // Pack each panel separately, because the offsets of its later rows depend on its width.
             for (size_t j = left; j < std::min(left + width, job.columns); j += isa().panel)
                 for (size_t top = 0, count = std::min(isa().panel, job.columns - j); top < depth;
                      top += chunk_depth)

@@ -1,4 +1,4 @@
-// A cell's matrices, packed once for the many small products of a sequence.
+// An RNN cell's weight matrices, prepacked once for the many small GEMMs of a sequence.
 #pragma once
 
 #include "cpu/gemm/prefetch.h"
@@ -6,16 +6,16 @@
 
 namespace engine::cpu {
 
-// Pieces of rows and columns that keep a product in cache. Columns start on a panel of any instruction set.
+// Chunks that keep a GEMM in cache. The column count is a multiple of every instruction set's panel width.
 constexpr size_t chunk_rows = 48, chunk_columns = 256;
 
 class PackedCell {
 public:
-    // Forward, a row of inputs gives one of units. For the gradient the same matrices are used the other way.
+    // The matrices are packed transposed for the forward pass, and as stored for the backward pass.
     PackedCell(const Cell &cell, const CellWeights &weights, bool for_gradient, Recycler &recycler);
 
-    // sums += a times one of the matrices, unless that is absent. `sums` is the first of the columns, and has
-    // room for whole vectors. The columns start on a panel, and end on one or at the matrix's edge.
+    // sums += a * the gate's matrix, if it exists. `sums` points at the first of `columns`, and is padded to
+    // whole vectors. `columns` must start on a panel, and end on one or at the matrix's edge.
     void add_gemm(size_t gate, size_t part, const float *a, size_t a_stride, size_t rows, Range columns,
                   float *sums, size_t stride, Prefetches &prefetches) const;
 

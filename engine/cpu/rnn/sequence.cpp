@@ -1,3 +1,4 @@
+// Splits the steps of an RNN pass among threads, either by units or by sequences.
 #include "cpu/rnn/sequence.h"
 
 #include "cpu/simd/isa.h"
@@ -7,7 +8,7 @@
 namespace engine::cpu {
 namespace {
 
-// Where `count` bands of sequences start, so that each has about as many steps to do.
+// Splits the sequences into `count` bands with about equal numbers of steps, and returns where they start.
 std::vector<size_t> even_bands(const std::vector<size_t> &rows, size_t most, size_t total, size_t count) {
     std::vector<size_t> ending_at(most + 1), starts{0};
     for (size_t each : rows)
@@ -24,7 +25,7 @@ std::vector<size_t> even_bands(const std::vector<size_t> &rows, size_t most, siz
 
 void prefetch_record(const PlaneBuffer &records, size_t record, Range some_rows, Range units,
                      PrefetchList &list) {
-    // Smaller ones stay in cache.
+    // Smaller buffers stay in cache.
     if (records.planes() * records.plane_floats < 256 * 1024 || record >= records.count())
         return;
     for (size_t plane = 0; plane < records.planes(); plane++)
@@ -56,7 +57,7 @@ void run_stages(const Cell &cell, const std::vector<size_t> &rows, size_t stages
     const size_t total = std::accumulate(rows.begin(), rows.end(), size_t{0});
     const size_t work_per_row = cell.gates * cell.units * (cell.units + 32), min_task_work = 100'000;
 
-    // With few sequences and large matrices, threads share the units and meet after every stage.
+    // With few sequences and large matrices, threads split the units and synchronize after every stage.
     const size_t cooperating_threads =
         std::min(threads, std::max<size_t>(most, 4) * work_per_row / min_task_work);
     if (most < tile_rows * cooperating_threads && cooperating_threads > 1) {
@@ -71,7 +72,7 @@ void run_stages(const Cell &cell, const std::vector<size_t> &rows, size_t stages
         return;
     }
 
-    // Otherwise each takes some sequences from start to end, and they never meet.
+    // Otherwise each thread runs some sequences from start to end, with no synchronization.
     const size_t wanted = threads * std::max<size_t>(1, most / (chunk_rows * threads));
     const auto starts =
         even_bands(rows, most, total, std::clamp<size_t>(total * work_per_row / min_task_work, 1, wanted));

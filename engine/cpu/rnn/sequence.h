@@ -1,5 +1,4 @@
-// What both passes over a recurrent sequence share: the gathering of rows, and the sharing of steps among
-// threads.
+// The CPU's RNN forward and backward passes, and the helpers that they share.
 #pragma once
 
 #include "cpu/rnn/packed_cell.h"
@@ -11,25 +10,25 @@
 
 namespace engine::cpu {
 
-// Asks for what a block will touch of every plane, if the record has those rows.
+// Adds these rows and units of every plane to the prefetch list, where the record has them.
 void prefetch_record(const PlaneBuffer &records, size_t record, Range rows, Range units, PrefetchList &list);
 
-// Memory that a layer's passes use again and again.
+// The memory that a layer's passes reuse.
 struct RnnWorkspace {
     Recycler tapes, packed, gradients, concatenated, gemm_results;
     Workspace workspace;
 };
 
-// The rows of all the pieces, one after another, in place if they lie so. A piece without memory gives zeros.
+// Stacks the rows of all the chunks, in place if they are contiguous. A chunk without memory gives zeros.
 MatrixView concatenate_rows(const std::vector<MatrixView> &chunks, size_t columns, Recycler &recycler);
 
-// Calls body(step, stage, rows, units) until every stage of every step is done, for a sequence whose steps
-// have these many rows. A stage may read all the units of earlier ones, unless the stages are `joined`.
+// Calls body(step, stage, rows, units) to cover every stage of every step. `rows` has each step's row count.
+// A stage may read all the units of earlier stages, unless `fuses_stages` is set.
 using StageBody = std::function<void(size_t, size_t, Range, Range)>;
 void run_stages(const Cell &cell, const std::vector<size_t> &rows, size_t stages, bool fuses_stages,
                 const StageBody &body);
 
-// The steps are the tape's. Their outputs replace any destinations, or are added to them.
+// See RnnExecutor::forward().
 void run_forward(const Cell &cell, const PackedCell &weights, const HiddenState &initial,
                  const MatrixView *sources, const MatrixView *destinations, bool adds, Tape &tape,
                  RnnWorkspace &space);

@@ -1,4 +1,4 @@
-// The forward pass over a recurrent sequence.
+// The RNN forward pass: the input GEMMs of all steps first, and then the recurrent GEMMs step by step.
 #include "cpu/ops/matrix_kernels.h"
 #include "cpu/rnn/sequence.h"
 #include "cpu/simd/isa.h"
@@ -6,7 +6,7 @@
 namespace engine::cpu {
 namespace {
 
-// Starts every gate's sum with its bias and its input product, for all steps at once.
+// Initializes each gate's pre-activation to its bias plus its input projection, for all steps at once.
 void project_inputs(const Cell &cell, const PackedCell &weights, const MatrixView &x, const Tape &tape) {
     const size_t across = ceil_div(cell.units, chunk_columns), per_band = cell.gates * across;
     const size_t work = std::min(x.rows, chunk_rows) * std::min(cell.units, chunk_columns) * x.columns / 8;
@@ -38,7 +38,7 @@ void project_inputs(const Cell &cell, const PackedCell &weights, const MatrixVie
     });
 }
 
-// Some rows and units of one step. A row that the record before lacks starts from zeros.
+// Some rows and units of one step. A row that the previous record lacks starts from zeros.
 struct Block {
     const Cell &cell;
     const PackedCell &weights;
@@ -80,7 +80,7 @@ struct Block {
             return run(Stage::LstmMemory);
         }
         add_recurrent(OutputGate);
-        add_gemm(OutputGate, MPSNN_MEMORY_WEIGHTS, record, lstm::Memory); // this one sees the new memory
+        add_gemm(OutputGate, MPSNN_MEMORY_WEIGHTS, record, lstm::Memory); // this gate sees the new cell state
         run(Stage::LstmOutput);
     }
 

@@ -1,4 +1,4 @@
-// The gradient pass over a recurrent sequence: back through the steps, then one product for each matrix.
+// The CPU's part of the RNN backward pass. runtime/rnn_executor.cpp has the part that all devices share.
 #include "cpu/gemm/gemm.h"
 #include "cpu/ops/matrix_kernels.h"
 #include "cpu/rnn/sequence.h"
@@ -72,7 +72,7 @@ private:
             list.add(args_.source_gradients[step].at(row, b.units.begin), b.units.size());
     }
 
-    // plane `to` += the gradient of a gate's sum in `record`, times one of the gate's matrices
+    // Adds the gate's gradient in `record`, times one of the gate's matrices, to plane `to`.
     void add_gemm(const Block &b, size_t gate, size_t part, size_t record, size_t to) const {
         if (const size_t end = std::min(b.rows.end, sums_.rows(record)); b.rows.begin < end)
             weights_.add_gemm(gate, part, sums_.at(record, gate, b.rows.begin), sums_.pitch,
@@ -80,7 +80,7 @@ private:
                               sums_.pitch, b.prefetches);
     }
 
-    // The output's gradient from above, and through the first `gates` gates of the next step.
+    // Sums the output's gradient: from the layer above, and through the first `gates` gates of the next step.
     void receive(const Block &b, size_t gates, size_t to) const {
         for (size_t row = b.rows.begin; row < b.rows.end; row++)
             std::copy_n(args_.source_gradients[b.step].at(row, b.units.begin), b.units.size(),

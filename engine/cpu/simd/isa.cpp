@@ -1,3 +1,4 @@
+// Detects the processor's instruction sets, and picks the SIMD kernels for the best one.
 #include "cpu/simd/isa.h"
 
 #include <cstdlib>
@@ -16,7 +17,7 @@ struct X86Features {
     bool avx2, avx512;
 };
 
-// The processor must have the instructions, and the system must save their registers.
+// The processor must have the instructions, and the operating system must save their registers.
 X86Features x86_features() {
     unsigned a = 0, b = 0, basic = 0, d = 0, extended = 0, c = 0, saved = 0;
     if (!__get_cpuid(1, &a, &b, &basic, &d) || !(basic & bit_OSXSAVE) ||
@@ -30,7 +31,7 @@ X86Features x86_features() {
 }
 #endif
 
-// The best comes first.
+// The usable instruction sets, best first.
 std::vector<Isa> usable() {
     std::vector<Isa> sets;
 #if defined(__x86_64__) && !defined(MPSNN_BASELINE_ONLY)

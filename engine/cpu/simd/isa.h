@@ -1,4 +1,4 @@
-// The inner loops, built once for each instruction set from isa_kernels.inc and picked at run time.
+// The table of SIMD inner loops. They are compiled once for each instruction set, and picked at run time.
 #pragma once
 
 #include "backend.h"
@@ -21,11 +21,11 @@
 namespace engine::cpu {
 
 constexpr size_t tile_rows = 6;
-// The most terms of a product that are added one after another. Longer sums are made of such stretches.
+// The most terms that a GEMM adds in sequence. Longer sums are split, to limit float32 rounding error.
 constexpr size_t max_summed_terms = 1024;
 
-// Element (i, j) is data[rows[i] + columns[j]]. That covers a plain matrix, its transpose, and the patches of
-// a convolution without unfolding them. Columns are contiguous in stretches of `run`.
+// Element (i, j) is data[rows[i] + columns[j]]. This covers a plain matrix, its transpose, and the patches of
+// a convolution without im2col. Columns are contiguous in runs of `run`.
 template <class Element>
 struct IndirectMatrix {
     Element *data;
@@ -34,15 +34,15 @@ struct IndirectMatrix {
     size_t run, first_column;
 };
 
-// What happens to a product on its way out, in this order. The arrays go by column.
+// The epilogue that a kernel applies while it stores, in the order of the members. Arrays are per column.
 struct FusedEpilogue {
     const float *biases = nullptr;
     const Affine *normalization = nullptr;
-    std::optional<ptrdiff_t> addend{}; // how far from each result the value to add lies
+    std::optional<ptrdiff_t> addend{}; // the offset from each result to the value to add
     bool has_relu = false;
     float slope = 0;
-    bool rounds_to_half = false; // the result, and whatever would have been an image on the way
-    size_t first_column = 0;     // where column 0 lies in the arrays
+    bool rounds_to_half = false; // rounds the result, and each image that was fused away
+    size_t first_column = 0;     // the index of column 0 in the arrays
 
     bool needs_columns() const { return biases || normalization; }
     FusedEpilogue from_column(size_t column) const {
@@ -52,29 +52,29 @@ struct FusedEpilogue {
     }
 };
 
-// Cache lines for a product to fetch while it multiplies, one with each step of a tile.
+// Cache lines for the microkernel to prefetch, one in each iteration.
 struct Prefetches {
     const float *const *next = nullptr;
     size_t count = 0;
 };
 
-// A value of a row of A that is not 0.
+// A nonzero value of a row of A.
 struct SparseEntry {
     uint32_t column;
     float value;
 };
 
-// c (+)= a b. The rows of b and c have room for whole vectors.
+// c = a b, or c += a b if `continues`. The rows of b and c are padded to whole vectors.
 struct SmallGemm {
     const float *a, *b;
     float *c;
     size_t rows, depth, columns;
-    size_t a_row, a_column, b_row, c_row; // floats from one to the next
+    size_t a_row, a_column, b_row, c_row; // strides, in floats
     bool continues;
-    const float *ahead; // the next b, if it is worth fetching meanwhile
+    const float *ahead; // the next b to prefetch, or null
 };
 
-// How a batch is cut into tiles, which start `step` pixels apart.
+// How a batch is cut into Winograd tiles, which start `step` pixels apart.
 struct Tiling {
     mpsnn_size size;
     size_t across, down, step;
@@ -82,7 +82,7 @@ struct Tiling {
     bool clamps;
 };
 
-// Some channels of some tiles at each of Winograd's points, with room for whole vectors.
+// Some channels of some tiles at each Winograd point, padded to whole vectors.
 struct TransformedTiles {
     float *data;
     Range tiles;
@@ -91,50 +91,50 @@ struct TransformedTiles {
     float *at(size_t point) const { return data + point * point_step; }
 };
 
-// The transforms for square tiles of results, and a square kernel.
+// The Winograd transforms for one square tile size and kernel size.
 struct WinogradTransforms {
     size_t outputs, taps;
     void (*from_source)(const Tiling &tiling, const float *x, const TransformedTiles &points);
     void (*from_gradient)(const Tiling &tiling, const float *dy, const TransformedTiles &points);
-    // Returns a bit for each tile, which is set if one of its sums is not finite.
+    // Returns a bit for each tile, which is set if the tile has a non-finite sum.
     uint32_t (*to_result)(const Tiling &tiling, const TransformedTiles &points, float *y,
                           size_t first_channel, const FusedEpilogue &epilogue);
-    // Between a plane of `count` floats for each tap and one for each point.
+    // These convert between a plane of `count` floats for each tap, and such a plane for each point.
     void (*from_weights)(const float *taps, size_t tap_step, float *points, size_t point_step, size_t count);
     void (*to_weights)(const float *points, size_t point_step, float *taps, size_t tap_step, size_t count);
 };
 
-// Pixels that are taken `width` floats at a time, which is a whole number of them, though the last row may be
-// short. Each array that goes with them has `width` values.
+// Pixels in rows of `width` floats, which is a whole number of pixels. The last row may be short. Each array
+// of per-channel terms is repeated to `width` values.
 struct PixelRows {
     const float *x, *dy; // `dy` is null in a forward pass
     size_t count, width;
-    // If these terms map `x` to less than the limit, `dy` counts as 0.
+    // A fused ReLU gradient: where these terms map `x` below `limit`, `dy` counts as 0.
     const Affine *relu_terms;
     float limit;
 };
 
-// One row of results of a convolution whose groups of channels are narrower than a vector. A depthwise one
-// has groups of 1.
+// One result row of a convolution whose groups are narrower than a vector. Depthwise has groups of 1.
 struct DepthwiseRow {
-    const ptrdiff_t *taps; // where each lies in the framed source, from the start of a patch
+    const ptrdiff_t *taps; // each tap's offset from the start of a patch in the padded input
     size_t tap_count;
-    size_t pixels, step; // the second is the floats from one patch to the next
+    size_t pixels, step; // `step` is the stride between patches, in floats
     size_t channels, group;
 };
 
 struct Isa {
     const char *name;
-    bool uses_reference; // convolutions take the plain loops instead of the matrix kernel
+    bool uses_reference; // convolutions use the reference loops
     size_t lanes, panel; // floats in a vector, and columns in a packed panel
 
-    // Writes panels of [depth][panel] floats; the last is as narrow as whole vectors allow.
+    // Packs B into panels of [depth][panel] floats. The last panel is narrowed to the vectors that it needs.
     void (*pack)(const IndirectMatrix<const float> &b, float *packed, size_t depth);
-    // sums (+)= a times the rows from `first` on of a packed matrix with `depth` rows and `columns` columns.
+    // Multiplies a by the rows from `first` on of a packed B, which has `depth` rows and `columns` columns.
+    // The result overwrites `sums`, or is added to them if `continues`.
     void (*gemm_packed)(const IndirectMatrix<const float> &a, const float *packed, size_t depth, size_t first,
                         size_t columns, float *sums, size_t sums_stride, bool continues,
                         Prefetches &prefetches);
-    // sums = some terms of one row, times `width` columns, which are whole vectors and at most a panel.
+    // sums = a sparse row times `width` columns of b. `width` is whole vectors, and at most one panel.
     void (*gemv)(const SparseEntry *terms, size_t count, const float *b, size_t stride, size_t width,
                  float *sums);
     float (*dot)(const float *a, const float *b, size_t count);
@@ -147,39 +147,39 @@ struct Isa {
 
     void (*round_to_half)(const float *from, float *to, size_t count);
     void (*add)(const float *from, float *to, size_t count);
-    // totals += a few rows, whose own sum is in float32.
+    // Sums a few rows in float32, and adds the result to `totals`.
     void (*add_rows)(const float *from, size_t stride, size_t rows, double *totals, size_t count);
     bool (*are_finite)(const float *values, size_t stride, size_t rows, size_t columns);
-    // Both start at channel 0 of a pixel.
+    // For these two, the arrays must start at channel 0 of a pixel.
     void (*neuron)(const mpsnn_neuron &neuron, const float *x, float *y, size_t count);
     void (*neuron_gradient)(const mpsnn_neuron &neuron, const float *x, const float *dy, float *dx,
                             size_t count);
     void (*pool_row)(const PoolingShape &shape, const float *source, size_t y, float *row);
-    // Adds what one row of the result's gradient gives to the source's.
+    // Adds the contribution of one row of dy to the source's gradient.
     void (*pool_gradient_row)(const PoolingShape &shape, const float *source, size_t y, const float *row,
                               float *gradient);
     void (*optimize)(const OptimizerStep &step, const float *gradient, const float *values, float *momentum,
                      float *velocity, float *maximum, float *result, size_t count);
     void (*cell_stage)(Stage stage, const CellRow &row);
 
-    // With d = x - centre, adds d and d * d to the sums; or with a gradient, dy and dy * d.
+    // With d = x - centre, adds d and d * d to the sums. In the backward pass, adds dy and dy * d.
     void (*sum_moments)(const PixelRows &rows, const float *centre, double *first, double *second);
     void (*affine)(const PixelRows &rows, const Affine &terms, bool has_relu,
-                   float *result); // maybe in place
-    // Weights are [tap][turn][channel]. In turn t, output c meets input c ^ t. The last two add to what is
-    // there.
+                   float *result); // may be in place
+    // The weights are [tap][k][channel], and weight k connects output c to input c ^ k. The two backward
+    // loops add to their results.
     void (*depthwise_forward_row)(const DepthwiseRow &row, const float *x, const float *weights, float *y,
                                   const FusedEpilogue &epilogue);
     void (*depthwise_backward_data_row)(const DepthwiseRow &row, const float *dy, const float *weights,
                                         float *dx);
     void (*depthwise_backward_weights_row)(const DepthwiseRow &row, const float *dy, const float *x,
                                            float *dw);
-    // The result is apart from both operands.
+    // The result must not overlap either operand.
     void (*arithmetic)(uint32_t kind, const Arithmetic &settings, const float *x, const float *y,
                        float *result, size_t count);
 };
 
-// The one that PYMPSNN_KERNELS names, or else the widest that this processor has.
+// The kernels that PYMPSNN_KERNELS names, or else the widest that this processor can run.
 const Isa &isa();
 
 Isa baseline_isa(), avx2_isa(), avx512_isa();

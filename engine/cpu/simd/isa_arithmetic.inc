@@ -1,4 +1,4 @@
-// Arithmetic on two runs of elements.
+// Elementwise arithmetic on two arrays.
 
 template <uint32_t kind>
 void arithmetic_loop(const Arithmetic settings, const float *x, const float *y, float *__restrict result,

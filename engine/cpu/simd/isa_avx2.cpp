@@ -1,9 +1,10 @@
+// The inner loops, compiled for AVX2.
 #if defined(__x86_64__)
 #include "cpu/simd/isa.h"
 
 #include <immintrin.h>
 
-// Set after the headers, so that no inline function shared with other files is built for this target.
+// The target is set after the headers, so that no inline function shared with other files uses it.
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)
 #else

@@ -1,9 +1,10 @@
+// The inner loops, compiled for AVX-512.
 #if defined(__x86_64__)
 #include "cpu/simd/isa.h"
 
 #include <immintrin.h>
 
-// Set after the headers, so that no inline function shared with other files is built for this target.
+// The target is set after the headers, so that no inline function shared with other files uses it.
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((target("avx2,fma,avx512f,avx512vl,avx512dq,avx512bw"))),         \
                                  apply_to = function)
@@ -25,7 +26,7 @@ inline Lanes load_first(const float *from, size_t count) {
 inline void store_first(float *to, Lanes value, size_t count) {
     _mm512_mask_storeu_ps(to, first_lanes(count), value);
 }
-// With masks, because GCC warns about its own plain forms.
+// This uses the masked intrinsics, because GCC warns about its own unmasked ones.
 inline Lanes rounded_to_half(Lanes value) {
     return _mm512_maskz_cvtph_ps(0xFFFF, _mm512_maskz_cvtps_ph(0xFFFF, value, _MM_FROUND_TO_NEAREST_INT));
 }

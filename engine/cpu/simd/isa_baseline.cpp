@@ -1,4 +1,4 @@
-// What every processor of the architecture has: NEON on 64-bit Arm, and SSE2 on x86-64.
+// The inner loops, compiled for what every processor has: NEON on 64-bit Arm, and SSE2 on x86-64.
 #include "cpu/simd/isa.h"
 
 #if defined(__aarch64__)

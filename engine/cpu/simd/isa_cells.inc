@@ -1,8 +1,8 @@
-// The stages of a cell. Each works on a piece of a row that stays in the first-level cache.
+// An RNN cell's elementwise stages. Each works on a segment of a row that fits the L1 cache.
 
 constexpr size_t segment_units = 256;
 
-// Gives the neuron's values, and replaces its inputs with its slopes.
+// Writes the activations to `values`, and replaces the inputs in `x` with the derivatives.
 template <uint32_t type>
 void activate_as(const mpsnn_neuron &neuron, size_t first, float *__restrict x, float *__restrict values,
                  size_t count) {
@@ -29,7 +29,7 @@ struct CellSegment : CellRow {
     void activate_gate(size_t gate, float *values) const {
         activate(cell->neurons[gate], saved(gate), values);
     }
-    // sum += values * the gate's diagonal peephole
+    // sum += values * the gate's diagonal peephole weights
     void add_peephole(size_t gate, const float *__restrict values, float *__restrict sum) const {
         if (const float *diagonal = diagonals[gate])
             for (size_t i = 0; i < count; i++)
@@ -37,7 +37,7 @@ struct CellSegment : CellRow {
     }
 };
 
-// Planes never overlap, but there are too many for a compiler to check that at run time.
+// The planes never overlap, but there are too many for the compiler to check that at run time.
 #if defined(__clang__)
 #define FOR_EACH_UNIT                                                                                        \
     _Pragma("clang loop vectorize(assume_safety)") for (size_t u = 0, end = p.count; u < end; u++)

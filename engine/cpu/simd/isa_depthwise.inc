@@ -1,11 +1,11 @@
-// Convolution across the channels of a few pixels at a time, for groups of 1, 4 or 8 channels.
+// Depthwise inner loops, vectorized over channels, for groups of 1, 4 or 8 channels.
 
 template <size_t lane_xor, size_t... lane>
 MPSNN_INLINE Lanes permuted(Lanes value, std::index_sequence<lane...>) {
     return __builtin_shufflevector(value, value, (lane ^ lane_xor) % lanes...);
 }
 
-// One vector of the channels of a row.
+// One vector of channels, along a row of pixels.
 template <bool is_whole, size_t... lane_xor>
 struct DepthwiseColumn {
     static constexpr size_t group = sizeof...(lane_xor);
@@ -70,7 +70,7 @@ struct DepthwiseColumn {
     size_t channel, count;
 };
 
-// Each of the three passes, for the pixels from `first` on.
+// A function object for each of the three passes. run() handles the pixels from `first` on.
 struct DepthwiseForward {
     template <size_t pixels, class Column>
     MPSNN_INLINE void run(const Column &c, size_t first) const {

@@ -1,11 +1,10 @@
-// The matrix kernel: packing, a register tile, and the way out.
+// The GEMM inner loops: packing, the register-tile microkernel, GEMV, and the store with its epilogue.
 
 size_t panel_width(size_t columns_left) {
     return std::min(panel, (columns_left + lanes - 1) / lanes * lanes);
 }
 
-// The height of the next tile. The last two are evened out, since a flat one waits on the latency of its few
-// sums.
+// The height of the next tile. The last two are evened out, since a short tile cannot hide FMA latency.
 size_t even_rows(size_t rows_left) {
     return rows_left >= 2 * tile_rows ? tile_rows : rows_left > tile_rows ? (rows_left + 1) / 2 : rows_left;
 }
@@ -17,13 +16,13 @@ bool are_consecutive(const ptrdiff_t *offsets, Range range) {
     return true;
 }
 
-// The first or the second halves of two vectors, interleaved.
+// Interleaves the first halves, or the second halves, of two vectors.
 template <size_t half, size_t... lane>
 Vector zip(Vector a, Vector b, std::index_sequence<lane...>) {
     return __builtin_shufflevector(a, b, (half * lanes / 2 + lane / 2 + lane % 2 * lanes)...);
 }
 
-// A square of `lanes` runs, which start at `from` plus their offsets, becomes as many rows.
+// Transposes a square of `lanes` vectors. Vector i starts at from + offsets[i].
 void transpose(const float *from, const ptrdiff_t *offsets, float *to, size_t stride) {
     Vector now[lanes], next[lanes];
 #pragma GCC unroll 16
@@ -45,7 +44,7 @@ void transpose(const float *from, const ptrdiff_t *offsets, float *to, size_t st
         *reinterpret_cast<Vector *>(to + i * stride) = now[i];
 }
 
-// Both pack some rows of one panel. Its spare lanes get zeros or copies, which nobody stores.
+// These two pack some rows of one panel. Its unused lanes get zeros or copies, which are never stored.
 void pack_transposed(const IndirectMatrix<const float> &b, Range rows, Range columns, float *to,
                      size_t width) {
     for (size_t n = 0; n < width; n += lanes) {
@@ -77,8 +76,7 @@ void pack_runs(const IndirectMatrix<const float> &b, Range rows, Range columns, 
 }
 
 void pack(const IndirectMatrix<const float> &b, float *packed, size_t depth) {
-    // A few rows at a time across all panels, so that neither a row-major nor a transposed source is read
-    // against its grain.
+    // Pack a few rows at a time across all panels, so that row-major and transposed sources both read well.
     constexpr size_t band = 16;
     for (size_t top = 0; top < b.row_count; top += band) {
         const size_t bottom = std::min(b.row_count, top + band);
@@ -135,7 +133,7 @@ void microkernel(const IndirectMatrix<const float> &a, size_t top, const float *
             add_outer_product(row, *column, b, sum);
         }
     }
-    // Unrolled, it would run out of registers.
+    // Unrolling this loop would spill registers.
 #pragma GCC unroll 1
     for (; column != end; column++, b += vectors * lanes)
         add_outer_product(row, *column, b, sum);
@@ -229,7 +227,7 @@ MPSNN_INLINE void store_column(const float *sums, size_t stride, const IndirectM
         finish.store(first + offsets[i], load_some<is_whole>(sums + i * stride + j, count));
 }
 
-// Rows that lie side by side, while columns do not, are turned a square at a time.
+// If C's rows are adjacent in memory and its columns are not, transpose one square at a time.
 void store_transposed(const float *sums, size_t stride, const IndirectMatrix<float> &c,
                       const FusedEpilogue &epilogue, Range rows) {
     const VectorEpilogue<false> finish(epilogue, 0, rows.size());

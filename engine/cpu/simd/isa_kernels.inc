@@ -1,8 +1,8 @@
-// The body of each isa_*.cpp, which sets `name`, `panel_vectors` and the vector type. Products and transforms
-// are written in vectors; the other loops are plain, and the compiler vectorizes them for the target.
+// The body of each isa_*.cpp, which defines `name`, `panel_vectors` and the vector type `Lanes`. GEMMs and
+// transforms use explicit vectors. The other loops are scalar code that the compiler vectorizes.
 
 constexpr size_t lanes = sizeof(Lanes) / sizeof(float), panel = lanes * panel_vectors;
-// The same at any address. A typedef, because in an alias declaration clang ignores the lower alignment.
+// `Lanes` at any alignment. This is a typedef, because clang ignores a lower alignment in a `using` alias.
 typedef float Vector __attribute__((vector_size(sizeof(Lanes)), aligned(alignof(float)), may_alias));
 
 #include "cpu/simd/isa_vectors.inc"
@@ -14,7 +14,7 @@ typedef float Vector __attribute__((vector_size(sizeof(Lanes)), aligned(alignof(
 #include "cpu/simd/isa_pointwise.inc"
 #include "cpu/simd/isa_pooling.inc"
 #include "cpu/simd/isa_winograd.inc"
-// These use the neurons and the panels.
+// These two need the neuron loops and the GEMM helpers above.
 #include "cpu/simd/isa_cells.inc"
 #include "cpu/simd/isa_small_gemm.inc"
 

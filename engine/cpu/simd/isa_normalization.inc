@@ -1,9 +1,9 @@
-// The sweeps of a normalization, in which each channel has terms of its own.
+// A normalization's inner loops: per-channel moment sums, and the per-channel affine map.
 
 constexpr size_t band_rows = 16;
 enum class NormalizationMode { Forward, Gradient, ReluGradient };
 
-// One vector of the columns of PixelRows.
+// One vector-wide column of a PixelRows.
 template <NormalizationMode mode, bool is_whole>
 struct Column {
     MPSNN_INLINE Column(const PixelRows &given, size_t its_column, size_t its_count)
@@ -15,13 +15,13 @@ struct Column {
     MPSNN_INLINE Vector of(const float *row) const { return load_some<is_whole>(row + column, count); }
     MPSNN_INLINE Vector dy(size_t start, Vector x) const {
         const Vector given = of(rows.dy + start);
-        if constexpr (mode == NormalizationMode::ReluGradient) // a product, as in the ReLU's own gradient, so
-                                                               // that NaN passes
+        // Multiply by 0, as the ReLU's own gradient does, so that a NaN propagates.
+        if constexpr (mode == NormalizationMode::ReluGradient)
             return (x - relu_terms[0]) * relu_terms[1] + relu_terms[2] < rows.limit ? given * 0 : given;
         return given;
     }
 
-    // No prefetcher foresees a walk down the columns.
+    // The hardware prefetcher does not follow a walk down a column.
     MPSNN_INLINE void fetch(size_t start, float *result) const {
         prefetch_l2(rows.x, start + column);
         if (mode != NormalizationMode::Forward)
@@ -51,7 +51,7 @@ struct Column {
     MPSNN_INLINE void map(Range starts, const Affine &terms, bool has_relu, float *result) const {
         const Vector centre = of(terms.centre), scale = of(terms.scale), offset = of(terms.offset);
         const Vector dy_centre = of(terms.dy_centre), dy_scale = of(terms.dy_scale);
-        const Bits counts = scale != 0; // a gradient under stored statistics must not see an infinite source
+        const Bits counts = scale != 0; // with stored statistics, an infinite x must not reach the gradient
         for (size_t start = starts.begin; start < starts.end; start += rows.width) {
             fetch(start + ahead, result);
             const Vector x = of(rows.x + start);
@@ -95,7 +95,7 @@ struct Mapping {
     float *result;
 };
 
-// Goes down a few rows at a time, so that sums in float32 stay short, and the terms in registers.
+// Takes a few rows at a time, so that the float32 sums stay short and the terms stay in registers.
 template <NormalizationMode mode, class Body>
 void for_columns_as(const PixelRows &rows, const Body &body) {
     const size_t whole = rows.count / rows.width * rows.width, band = band_rows * rows.width;

@@ -1,4 +1,4 @@
-// Loops that treat each element by itself. A destination may be one of its sources.
+// Elementwise inner loops: rounding, sums, neurons and optimizers. A destination may be one of the sources.
 
 void round_all(const float *from, float *to, size_t count) {
     const size_t whole = count / lanes * lanes;
@@ -61,8 +61,7 @@ void neuron_loop(const mpsnn_neuron &neuron, const float *x, const float *dy, fl
                 y[start + i] = neuron_value(type, by_channel ? slopes[i] : a, b, c, x[start + i]);
 }
 
-// A table of loops, because a compiler takes the later branches of a long chain for cold and leaves them
-// scalar.
+// This is a table because compilers treat the later branches of a long chain as cold, and leave them scalar.
 template <bool is_gradient, uint32_t... types>
 auto neuron_loop_of(uint32_t type, std::integer_sequence<uint32_t, types...>) {
     static constexpr decltype(&neuron_loop<0, is_gradient>) loops[] = {neuron_loop<types, is_gradient>...};
@@ -87,7 +86,7 @@ void optimize_by(const OptimizerStep step, const float *gradient, const float *v
         if (step.rule != rule)
             return optimize_by<static_cast<OptimizerRule>(static_cast<int>(rule) - 1)>(
                 step, gradient, values, momentum, velocity, maximum, result, count);
-            // The result is either apart from a source or exactly on it, so no element depends on another.
+            // The result is disjoint from each source or identical to it, so iterations are independent.
 #if defined(__clang__)
 #pragma clang loop vectorize(assume_safety)
 #else

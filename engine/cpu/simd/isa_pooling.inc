@@ -1,6 +1,6 @@
-// Pooling, across the channels of one result pixel at a time.
+// Pooling inner loops, vectorized over the channels of one result pixel.
 
-// As PoolingWindow, for one that lies wholly inside the source, and so can slide along its row for nothing.
+// A PoolingWindow that lies wholly inside the source, and so can slide along its row with no edge checks.
 struct InnerWindow {
     explicit InnerWindow(const PoolingWindow &w)
         : start(w.at(0, 0)), down(static_cast<size_t>(w.down.step) * w.width * w.channels),
@@ -20,7 +20,7 @@ struct InnerWindow {
     float each, floor;
 };
 
-// The results on one axis whose windows lie inside the source.
+// The result positions on one axis whose windows lie inside the source.
 Range inner_results(uint64_t kernel, uint64_t stride, uint64_t dilation, int64_t before, uint64_t extent) {
     const int64_t slack =
         static_cast<int64_t>(extent) - static_cast<int64_t>(mpsnn_window_extent(kernel, dilation)) + before;
@@ -28,10 +28,10 @@ Range inner_results(uint64_t kernel, uint64_t stride, uint64_t dilation, int64_t
             slack < 0 ? 0 : static_cast<size_t>(slack) / stride + 1};
 }
 
-// `count` vectors of one window, or else the first `channels` lanes of one.
+// Pools `count` vectors of channels, or the first `channels` lanes of one vector, over one window.
 template <uint32_t kind, bool is_long, size_t count, bool is_whole, class Window>
 struct Pooled {
-    static constexpr size_t ahead = 512; // the processor's own prefetcher loses track of several rows
+    static constexpr size_t ahead = 512; // the hardware prefetcher loses track of several rows
 
     MPSNN_INLINE Pooled(const Window &its_window, const float *its_source, size_t its_channels)
         : window(its_window), source(its_source), channels(its_channels) {}
@@ -92,8 +92,8 @@ struct Pooled {
             store_some<is_whole>(result + v * lanes, out[v], channels);
     }
 
-    // The first maximum or NaN in row order takes the whole gradient, even if it is a zero outside the
-    // source, and an L2 window of zeros takes none (graph question 7).
+    // The gradient. The first maximum or NaN in row order gets all of it, even if that is a padding zero. An
+    // L2 window of zeros gets none (docs/fidelity.md, graph-7).
     MPSNN_INLINE void run(const float *dy, float *gradient, std::true_type) const {
         Vector pooled[count] = {}, remaining[count];
         if constexpr (kind != MPSNN_POOLING_AVERAGE)

@@ -1,4 +1,4 @@
-// A product of small matrices that are all read in place.
+// A GEMM of small matrices without packing, which Winograd convolution uses.
 
 template <size_t rows, size_t vectors>
 void small_gemm_tile(const SmallGemm &p, const float *a, const float *b, float *c, const float *ahead,

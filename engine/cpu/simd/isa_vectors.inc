@@ -1,19 +1,19 @@
-// What the loops that are written in vectors share. Each isa_*.cpp supplies the three operations that no
-// compiler finds.
+// Vector helpers and the vector epilogue. Each isa_*.cpp supplies load_first(), store_first() and
+// rounded_to_half(), for which compilers do not find the right instructions.
 
 #define MPSNN_INLINE [[gnu::always_inline]] inline
 
-// Not through a reference, which clang takes to be aligned whatever the typedef says.
+// These avoid references, which clang assumes to be aligned whatever the typedef says.
 MPSNN_INLINE void store_vector(float *address, Vector value) { *reinterpret_cast<Vector *>(address) = value; }
 MPSNN_INLINE Vector vector_at(const float *address) { return *reinterpret_cast<const Vector *>(address); }
 
-// Into the second-level cache. The place may lie past the end of the array.
+// The address may lie past the end of the array.
 MPSNN_INLINE void prefetch_l2(const float *array, size_t index) {
     __builtin_prefetch(
         reinterpret_cast<const void *>(reinterpret_cast<uintptr_t>(array) + index * sizeof(float)), 0, 2);
 }
 
-// A whole vector, or else its first `count` lanes, with zeros in the others.
+// Loads a whole vector, or its first `count` lanes with zeros in the rest.
 template <bool is_whole>
 MPSNN_INLINE Vector load_some(const float *from, size_t count) {
     return is_whole ? vector_at(from) : load_first(from, count);
@@ -29,7 +29,7 @@ MPSNN_INLINE void store_some(float *to, Vector value, size_t count) {
 
 using Bits = decltype(Lanes{} < Lanes{});
 
-// No bit is set where a value is finite.
+// A lane is all zero bits if its value is finite.
 MPSNN_INLINE Bits non_finite(Vector value) { return reinterpret_cast<Bits>(value - value); }
 
 MPSNN_INLINE bool has_any(Bits bits) {
@@ -39,7 +39,7 @@ MPSNN_INLINE bool has_any(Bits bits) {
     return all != 0;
 }
 
-// An epilogue for one vector of channels.
+// A FusedEpilogue, with its terms loaded for one vector of channels.
 template <bool is_whole>
 struct VectorEpilogue {
     MPSNN_INLINE VectorEpilogue(const FusedEpilogue &given, size_t channel, size_t its_count)
@@ -64,7 +64,7 @@ struct VectorEpilogue {
             value = (stored(value) - centres) * scales + offsets;
         if (e.addend)
             value = stored(stored(value) + load_some<is_whole>(to + *e.addend, count));
-        if (e.has_relu) // as rectify() does
+        if (e.has_relu) // the vector form of rectify()
             value = value < 0 ? (e.slope == 0 ? Vector{} : e.slope * value) : value;
         store_some<is_whole>(to, stored(value), count);
     }

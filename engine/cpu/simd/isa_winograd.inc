@@ -1,6 +1,6 @@
-// Winograd's transforms on both axes of a tile, for one vector of channels at a time.
+// Two-dimensional Winograd transforms of a tile, for one vector of channels at a time.
 
-// from(i, j) gives a value, and to(i, j, value) takes one.
+// from(i, j) loads a value, and to(i, j, value) stores one.
 template <class Line, class From, class To>
 MPSNN_INLINE void on_both_axes(const From &from, const To &to) {
     Lanes half[Line::to][Line::from], before[Line::from], after[Line::to];
@@ -23,7 +23,7 @@ MPSNN_INLINE void on_both_axes(const From &from, const To &to) {
     }
 }
 
-// A square of vectors at equal distances.
+// A square of evenly spaced vectors.
 template <size_t side, class Element>
 struct Grid {
     MPSNN_INLINE Vector operator()(size_t i, size_t j) const {
@@ -37,7 +37,7 @@ struct Grid {
     size_t step;
 };
 
-// Counts through the tiles of a batch.
+// Iterates over the tiles of a batch.
 struct TileCursor {
     TileCursor(const Tiling &its_tiling, size_t index)
         : t(its_tiling), column(index % t.across), row(index / t.across % t.down),
@@ -53,7 +53,7 @@ struct TileCursor {
     size_t column, row, image;
 };
 
-// Which floats of the batch one axis of a tile starts at, or -1 for zeros.
+// Finds the offset of each row, or each column, of a tile. -1 stands for zero padding.
 template <size_t side>
 MPSNN_INLINE void find_lines(int64_t first, size_t length, size_t stride, size_t start, bool clamps,
                              ptrdiff_t *lines) {
@@ -105,7 +105,8 @@ struct PixelWriter {
 
     const TilePixels<side> &pixels;
     float *data;
-    Lanes &total; // of the tile's corners; every point enters one, so it is finite only if all are
+    // The sum of the tile's corners. Every point contributes to a corner, so this detects non-finite points.
+    Lanes &total;
     VectorEpilogue<is_whole> finish;
 };
 
