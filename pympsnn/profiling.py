@@ -16,6 +16,9 @@ from ._metal.device import MTLDevice
 
 __all__ = ["Entry", "Profile", "record"]
 
+_PREFIX = "MPSNN_FAST_PATH_"
+_FAST_PATHS = {name.removeprefix(_PREFIX).lower(): getattr(lib, name) for name in dir(lib) if name.startswith(_PREFIX)}
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -32,6 +35,12 @@ class Entry:
     """The total time of all the calls."""
     flops: float
     """The nominal floating-point operations of all the calls. A kernel such as Winograd performs fewer."""
+    fast_paths: frozenset[str] = frozenset()
+    """The specialized code that any call took, such as "winograd". docs/performance.md lists the names."""
+    plans: int = 0
+    """How many calls ran a new plan, as a new input shape needs. A graph counts them under "load images"."""
+    prepacks: int = 0
+    """How many calls packed frozen weights for later calls to reuse. Only the CPU counts this."""
 
     @property
     def mean_seconds(self) -> float:
@@ -116,4 +125,6 @@ def _read(device: int) -> list[Entry]:
 
 def _entry_of(entry: Any) -> Entry:
     name, label = (ffi.string(text).decode(errors="replace") for text in (entry.name, entry.label))
-    return Entry(name, label or None, tuple(filter(None, entry.shape)), entry.calls, entry.seconds, entry.flops)
+    shape = tuple(filter(None, entry.shape))
+    paths = frozenset(path for path, bit in _FAST_PATHS.items() if entry.fast_paths & bit)
+    return Entry(name, label or None, shape, entry.calls, entry.seconds, entry.flops, paths, entry.plans, entry.prepacks)

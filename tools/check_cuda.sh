@@ -12,7 +12,7 @@ cuda_standin() {
     build_variant cuda-standin -DMPSNN_CUDA=STANDIN
     PYTHONPATH=$PWD/build/cuda-standin/site PYMPSNN_BACKEND=portable PYMPSNN_DEVICE=cuda "$python" -m pytest -q \
         -p no:cacheprovider $(test_files $numerical_tests devices coherence cuda_transfers cuda_memory cuda_replay graph_states \
-        images update_order shared_layers committed_state)
+        images update_order optimizations shared_layers committed_state)
 }
 
 cuda_gpu() {

@@ -6,7 +6,7 @@ check_many_threads() {
     build_native test
     echo "== The numerical tests with 16 threads"
     PYMPSNN_BACKEND=portable PYMPSNN_DEVICE=cpu PYMPSNN_THREADS=16 "$python" -m pytest -q -p no:cacheprovider \
-        $(test_files $numerical_tests long_sums non_finite update_order)
+        $(test_files $numerical_tests long_sums non_finite update_order optimizations)
 }
 
 check_races() {

@@ -35,7 +35,11 @@ bool OptimizerCommand::touches(const MatrixView &rows) const {
            std::any_of(copies.begin(), copies.end(), [&](const Copy &c) { return c.memory == rows.memory; });
 }
 
-void OptimizerCommand::operator()() const { Device::current().optimize(*this); }
+void OptimizerCommand::operator()() const {
+    if (!copies.empty())
+        profile_notes.fast_paths |= MPSNN_FAST_PATH_FUSED_WEIGHT_COPY;
+    Device::current().optimize(*this);
+}
 
 bool copy_in_optimizer(std::vector<Command> &commands, size_t first, const MatrixView &weights,
                        const std::vector<OptimizerWork::Copy> &copies) {

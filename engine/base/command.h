@@ -33,6 +33,14 @@ struct ValueError {
     const char *message; // a string literal
 };
 
+// What the running command tells a profile about how it did its work. The thread that runs the command writes
+// this, and the pool's threads never do.
+struct ProfileNotes {
+    uint64_t fast_paths; // MPSNN_FAST_PATH_ bits
+    bool has_new_plan, has_prepacked;
+};
+inline thread_local ProfileNotes profile_notes{};
+
 struct Command {
     Command(ProfileTag its_tag, Cost its_cost, std::function<void()> work)
         : tag(std::move(its_tag)), cost(its_cost), run(std::move(work)) {}

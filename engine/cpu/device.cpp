@@ -21,8 +21,9 @@ class CpuRnnExecutor final : public RnnExecutor {
             return run_forward(cell, PackedCell(cell, weights, false, space_.packed), initial, sources,
                                destinations, adds, tape, space_);
         Recycler own;
-        const PackedCell &packed = constant_.try_emplace(&cell, cell, weights, false, own).first->second;
-        run_forward(cell, packed, initial, sources, destinations, adds, tape, space_);
+        const auto [packed, is_new] = constant_.try_emplace(&cell, cell, weights, false, own);
+        profile_notes.has_prepacked |= is_new;
+        run_forward(cell, packed->second, initial, sources, destinations, adds, tape, space_);
     }
     void gradient(const Cell &cell, const RnnBackwardArgs &args) override {
         run_gradient(cell, args, space_);

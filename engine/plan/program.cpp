@@ -1,8 +1,11 @@
 // Allocates a program's arena and states, and moves images and exported states in and out of them.
 #include "plan/program.h"
 
+#include "base/command.h"
 #include "base/memory_device.h"
 #include "formulas/dropout.h"
+
+#include <utility>
 
 namespace engine {
 namespace {
@@ -65,6 +68,7 @@ float *Program::in_arena(uint32_t image) const {
 
 // Contiguous batches of float32 images bypass the arena, and are read and written in place.
 void Program::load(const RunArgs &run) {
+    profile_notes.has_new_plan = std::exchange(is_new_, false);
     const size_t count = plan_.batch_size;
     for (uint32_t image = 0; image < pointers_.size(); image++)
         pointers_[image] = in_arena(image);
@@ -85,6 +89,7 @@ void Program::load(const RunArgs &run) {
 }
 
 void Program::compute_at(const std::vector<float *> &pointers, const RunArgs &run) {
+    profile_notes.has_new_plan |= std::exchange(is_new_, false);
     std::copy(pointers.begin(), pointers.end(), pointers_.begin());
     compute(0, run);
 }

@@ -63,6 +63,7 @@ protected:
 private:
     float *in_arena(uint32_t image) const;
 
+    bool is_new_ = true; // until its first run
     std::shared_ptr<Memory> arena_;
     std::vector<float *> pointers_;               // indexed by image, and set by load()
     std::vector<std::vector<StateParts>> states_; // indexed by operation

@@ -21,6 +21,9 @@ void Profile::add(const Command &command, double seconds) {
     entry.calls++;
     entry.seconds += seconds;
     entry.flops += command.cost.flops;
+    entry.fast_paths |= profile_notes.fast_paths;
+    entry.plans += profile_notes.has_new_plan;
+    entry.prepacks += profile_notes.has_prepacked;
 }
 
 } // namespace engine

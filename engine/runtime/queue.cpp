@@ -99,6 +99,7 @@ struct DeviceQueue {
 
     void run(Command &command, Profile *timed) {
         const double start = timed ? now() : 0;
+        profile_notes = {};
         command.run();
         command.run = nullptr; // frees the temporaries that this command used last
         if (!timed)

@@ -429,6 +429,16 @@ mpsnn_status mpsnn_inbox_take(mpsnn_inbox inbox, double seconds, uint64_t *token
 
 /* ---- Profiles --------------------------------------------------------------------------------------- */
 
+/* The engine's specialized code that a profile reports. All but the last are reported only on the CPU. */
+enum {
+    MPSNN_FAST_PATH_WINOGRAD = 1,          /* for a convolution's forward or backward data pass */
+    MPSNN_FAST_PATH_WINOGRAD_WEIGHTS = 2,  /* for its backward weights pass */
+    MPSNN_FAST_PATH_DEPTHWISE = 4,         /* direct loops in place of a GEMM, forward or backward data */
+    MPSNN_FAST_PATH_DEPTHWISE_WEIGHTS = 8, /* the same for the backward weights pass */
+    MPSNN_FAST_PATH_GEMV = 16,             /* a GEMM with a single row */
+    MPSNN_FAST_PATH_FUSED_WEIGHT_COPY = 32 /* an optimizer also wrote its result into the layer's weights */
+};
+
 /* The totals for all runs of one operation at one shape. Both strings are terminated, and cut to fit. */
 typedef struct {
     char name[64];   /* the class of a node or a kernel, or a phrase such as "load images" */
@@ -437,7 +447,10 @@ typedef struct {
     uint64_t shape[4];
     uint64_t calls;
     double seconds, flops; /* totals; flops are the textbook count, whatever the kernel saves */
-    uint64_t reserved[4];
+    uint64_t fast_paths;   /* the MPSNN_FAST_PATH_ bits of any call */
+    uint64_t plans;        /* the calls that ran a new plan. A graph counts them under "load images" */
+    uint64_t prepacks;     /* the calls that packed frozen weights for later calls to reuse, on the CPU */
+    uint64_t reserved[1];
 } mpsnn_profile_entry;
 
 /* Starts a new profile, which times the work of every buffer that is committed before mpsnn_profile_end(). A

@@ -1,4 +1,5 @@
 // Depthwise and narrow-group convolution: forward, backward data and backward weights, one row at a time.
+#include "base/command.h"
 #include "cpu/conv/padded_input.h"
 
 namespace engine::cpu {
@@ -91,6 +92,7 @@ private:
 DataPass depthwise_forward(const ConvolutionShape &s, const LayerWeights &layer, const Epilogue &epilogue,
                            Workspace &workspace) {
     return [=, bands = Bands(s, workspace), weights = TapWeights(layer)](const float *x, float *y) mutable {
+        profile_notes.fast_paths |= MPSNN_FAST_PATH_DEPTHWISE;
         const float *factors = weights.get(bands);
         const auto fused = epilogue.fused();
         parallel_ranges(bands.count(), bands.cost(), [&](size_t band, size_t end) {
@@ -107,6 +109,7 @@ DataPass depthwise_forward(const ConvolutionShape &s, const LayerWeights &layer,
 
 DataPass depthwise_backward_data(const ConvolutionShape &s, const LayerWeights &layer, Workspace &workspace) {
     return [=, bands = Bands(s, workspace), weights = TapWeights(layer)](const float *dy, float *dx) mutable {
+        profile_notes.fast_paths |= MPSNN_FAST_PATH_DEPTHWISE;
         const float *factors = weights.get(bands);
         const PaddedInput &padded = bands.padded;
         // Patches may overlap, so a task takes a whole image.
@@ -131,6 +134,7 @@ BackwardWeightsPass depthwise_backward_weights(const ConvolutionShape &s, Worksp
                                    std::max(4 * thread_count(), s.result_pixels() / max_summed_pixels));
     workspace.reserve(Workspace::Partial, blocks * stride);
     return [=, &workspace](const float *dy, const float *x, float *dw) {
+        profile_notes.fast_paths |= MPSNN_FAST_PATH_DEPTHWISE_WEIGHTS;
         float *partial = workspace[Workspace::Partial];
         parallel_tasks(blocks, [&](size_t block, float *) {
             float *sums = partial + block * stride;

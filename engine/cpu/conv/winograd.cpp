@@ -2,6 +2,7 @@
 // point, and transforms back, all within the cache.
 #include "cpu/conv/winograd.h"
 
+#include "base/command.h"
 #include "cpu/conv/padded_input.h"
 #include "formulas/sampling.h"
 
@@ -83,10 +84,13 @@ public:
             [self = *this, layout = weights_of(s), epilogue, &workspace,
              prepacked = PrepackedMatrix{layer_->is_trained ? nullptr : make_floats(s.groups * group_floats_),
                                          0}](const float *x, float *y) mutable {
+                profile_notes.fast_paths |= MPSNN_FAST_PATH_WINOGRAD;
                 float *weights = prepacked.memory ? prepacked.memory->floats() : workspace[Workspace::Packed];
                 if (std::exchange(prepacked.version, self.layer_->version) != self.layer_->version ||
-                    !prepacked.memory)
+                    !prepacked.memory) {
                     self.transform_weights(layout, weights);
+                    profile_notes.has_prepacked = prepacked.memory != nullptr;
+                }
                 const auto fused = epilogue.fused();
                 parallel_tasks(self.s.groups * self.blocks_ * self.shares_, [&](size_t task, float *scratch) {
                     self.run(task, {x, y, layout, fused.value_or(FusedEpilogue{})}, weights,
@@ -253,6 +257,7 @@ public:
         workspace.reserve(Workspace::Partial, (splits_ - 1) * count);
         return [self = *this, layout = weights_of(s), count, &workspace](const float *dy, const float *x,
                                                                          float *dw) {
+            profile_notes.fast_paths |= MPSNN_FAST_PATH_WINOGRAD_WEIGHTS;
             float *partial = workspace[Workspace::Partial];
             std::atomic<bool> has_non_finite{false};
             parallel_tasks(self.splits_ * self.weight_blocks(), [&](size_t task, float *) {

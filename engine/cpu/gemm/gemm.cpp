@@ -1,6 +1,7 @@
 // GEMM blocking, packing, prefetching and threading. The microkernels are in simd/isa_gemm.inc.
 #include "cpu/gemm/gemm.h"
 
+#include "base/command.h"
 #include "base/memory_limit.h"
 #include "cpu/gemm/prefetch.h"
 
@@ -256,6 +257,7 @@ void Gemm::run_split(const Operands &operands, float *c, const FusedEpilogue &ep
 // A GEMV is bound by reading B. After a ReLU many values of A are zero, and their rows of B are skipped.
 void Gemm::run_gemv(const Operands &operands, bool skips_zeros, float *c,
                     const FusedEpilogue &epilogue) const {
+    profile_notes.fast_paths |= MPSNN_FAST_PATH_GEMV;
     const size_t k = a_.columns.size(), n = b_.columns.size();
     auto *terms = reinterpret_cast<SparseEntry *>(workspace_[Workspace::Partial]);
     size_t count = 0;
@@ -288,8 +290,10 @@ void Gemm::run(const float *a, const float *b, float *c, const FusedEpilogue &ep
     if (packs_ahead_) {
         const bool kept = copy && copy->memory;
         float *packed = kept ? copy->memory->floats() : workspace_[Workspace::Packed];
-        if (!kept || copy->version != b_version)
+        if (!kept || copy->version != b_version) {
             pack_all(operands.b, packed);
+            profile_notes.has_prepacked |= kept;
+        }
         if (kept && copy->version != b_version && gemv_ == GemvKind::Packed)
             copy->is_finite = std::all_of(packed, packed + packed_floats(),
                                           [](float value) { return std::isfinite(value); });
