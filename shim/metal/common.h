@@ -65,7 +65,7 @@ static inline MTLSize PMNSize(mpsnn_size size) { return MTLSizeMake(size.width, 
 static inline NSString *PMNString(const char *text) {
     return text ? [NSString stringWithUTF8String:text] : nil;
 }
-// Wraps a C array of the core's objects. A null array gives nil.
+// Wraps a C array of the core's objects.
 static inline NSArray *PMNArray(void *const *objects, NSUInteger count) {
-    return objects ? [NSArray arrayWithObjects:(const id *)objects count:count] : nil;
+    return [NSArray arrayWithObjects:(const id *)objects count:count];
 }

@@ -7,9 +7,13 @@
 }
 @end
 
+static NSArray *batchOrNil(void *const *objects, NSUInteger count) {
+    return objects ? PMNArray(objects, count) : nil;
+}
+
 MPSImageBatch *PMNSources(PMNKernelCall call, uint32_t index) {
     const NSUInteger count = call.encoding->batch_size;
-    return index < call.op->source_count ? PMNArray(call.encoding->sources + index * count, count) : nil;
+    return index < call.op->source_count ? batchOrNil(call.encoding->sources + index * count, count) : nil;
 }
 
 PMNKernelCall PMNCallOf(PMNImageKernel *wrapper, id<MTLCommandBuffer> commands,
@@ -19,10 +23,10 @@ PMNKernelCall PMNCallOf(PMNImageKernel *wrapper, id<MTLCommandBuffer> commands,
                            &e->invocation->op,
                            e,
                            commands,
-                           PMNArray(e->sources, e->batch_size),
-                           PMNArray(e->destinations, e->batch_size),
-                           PMNArray(e->source_states, e->batch_size),
-                           PMNArray(e->destination_states, e->batch_size)};
+                           batchOrNil(e->sources, e->batch_size),
+                           batchOrNil(e->destinations, e->batch_size),
+                           batchOrNil(e->source_states, e->batch_size),
+                           batchOrNil(e->destination_states, e->batch_size)};
 }
 
 id PMNPlainKernel(PMNKernelSpec in) {
