@@ -16,7 +16,7 @@ void read_into(std::vector<float> &values, const Span &span) {
 } // namespace
 
 Span CpuUpdates::copy_for_cpu(CommandBuffer &commands, const Span &span) {
-    Span copy = copy_of(commands, span, Owner(commands.device), nullptr);
+    Span copy = copy_span(commands, span, Owner(commands.device), nullptr);
     if (copy.buffer)
         copy.buffer->storage->synchronize(commands);
     return copy;

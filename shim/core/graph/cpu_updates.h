@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/gradient_state.h"
-#include "matrix/span_ops.h"
+#include "resources/span_ops.h"
 
 namespace core {
 

@@ -107,7 +107,7 @@ mpsnn_weight_buffers WeightUpdates::accumulate(const GraphIR::Op &op, uint32_t u
         const Spans own = spans_of(parts[0]);
         Spans kept;
         for (size_t part : {MPSNN_PART_MEAN, MPSNN_PART_VARIANCE})
-            kept[part] = copy_of(commands_, own[part], owner, so_far.read_count);
+            kept[part] = copy_span(commands_, own[part], owner, so_far.read_count);
         so_far.statistics.emplace(ctx_.ir.ops[op.flat.forward].settings.serial, Replacements{kept, &op});
         if (is_last)
             for (const auto &[serial, statistics] : so_far.statistics)
@@ -123,7 +123,7 @@ mpsnn_weight_buffers WeightUpdates::accumulate(const GraphIR::Op &op, uint32_t u
             for (const Spans &term : terms)
                 if (term[part].buffer)
                     spans.push_back(term[part]);
-            so_far.gradients[part] = sum_of(commands_, spans, owner, so_far.read_count);
+            so_far.gradients[part] = sum_spans(commands_, spans, owner, so_far.read_count);
         }
         if (is_last)
             result = update(op, update_kind, parts, {so_far.gradients, nullptr});
@@ -216,9 +216,9 @@ Ref<ParameterState> WeightUpdates::call_normalization_update(const GraphIR::Op &
     // A callback may return the batch's own statistics. Those buffers expire now, so they are copied.
     const Owner owner(ctx_.commands);
     const Ref<ReadCount> read_count = owner.new_read_count();
-    return std::make_shared<NormalizationState>(pair, copy_of(commands_, result->weights, owner, read_count),
-                                                copy_of(commands_, result->biases, owner, read_count),
-                                                read_count);
+    return std::make_shared<NormalizationState>(
+        pair, copy_span(commands_, result->weights, owner, read_count),
+        copy_span(commands_, result->biases, owner, read_count), read_count);
 }
 
 void WeightUpdates::finish() {

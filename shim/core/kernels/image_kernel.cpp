@@ -307,3 +307,18 @@ mpsnn_status mpsnn_image_kernel_describe(mpsnn_kernel handle, mpsnn_image_kernel
         *description = kernel.describe();
     });
 }
+
+// Nodes take a padding callback too, but only this layer knows both classes.
+mpsnn_status mpsnn_node_set_padding_callback(mpsnn_filter_node node, uint64_t method,
+                                             mpsnn_padding_callback function, void *context) {
+    return call("MPSNNFilterNode", [&] {
+        const Ref<Object> object = find_object(node, "node");
+        const auto kernel = std::dynamic_pointer_cast<ImageKernel>(object);
+        NodeSettings &settings =
+            kernel ? kernel->settings.operation : cast<FilterNode>(object, "node")->settings;
+        const ErrorContext error_context(object->class_name);
+        require_custom_method(method);
+        settings.padding = function ? method : method & ~custom_bits;
+        settings.custom_padding = {function, context};
+    });
+}

@@ -173,21 +173,6 @@ void encode_image_copy(const MatrixKernel &kernel, CommandBuffer &commands, cons
 
 } // namespace
 
-void core::copy_window(CommandBuffer &commands, const mpsnn_matrix_view &from, const mpsnn_matrix_view &to,
-                       uint64_t rows, uint64_t columns) {
-    mpsnn_matrix_kernel parameters{};
-    parameters.kind = MPSNN_MATRIX_COPY;
-    parameters.rows = rows;
-    parameters.columns = columns;
-    const MatrixKernel kernel(commands.device, parameters);
-    commands.keep(kernel.native);
-    mpsnn_matrix_encoding work = kernel.work(rows, columns);
-    work.sources = &from;
-    work.source_count = 1;
-    work.results = &to;
-    kernel.run(commands, work);
-}
-
 mpsnn_status mpsnn_matrix_copy_encode(mpsnn_kernel handle, mpsnn_command_buffer commands_handle,
                                       const mpsnn_matrix_copy *copies, size_t count,
                                       const mpsnn_copy_vectors *vectors) {

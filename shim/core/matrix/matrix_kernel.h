@@ -53,8 +53,4 @@ mpsnn_status encode_matrix_kernel(mpsnn_kernel handle, uint32_t first, uint32_t 
 // Decrements the read count of each distinct temporary.
 void count_reads(const std::vector<const MatrixWindow *> &windows);
 
-// Encodes a plain copy of checked windows, which the caller keeps alive.
-void copy_window(CommandBuffer &commands, const mpsnn_matrix_view &from, const mpsnn_matrix_view &to,
-                 uint64_t rows, uint64_t columns);
-
 } // namespace core

@@ -2,8 +2,8 @@
 #include "base/defaults.h"
 #include "class_names.h"
 #include "kernels/gradient_state.h"
-#include "matrix/span_ops.h"
 #include "resources/matrix_window.h"
+#include "resources/span_ops.h"
 #include "runtime/commit_counter.h"
 
 #include <cmath>
@@ -288,7 +288,7 @@ private:
 
     void encode_rescaled(CommandBuffer &commands, const Step &step, const Span &scales) const {
         const Owner owner(std::static_pointer_cast<CommandBuffer>(commands.shared_from_this()));
-        const Workspace stepped(owner, step.result.rows);
+        const Workspace stepped(owner, step.result.rows.rows, step.result.rows.columns);
         encode(commands, step, stepped.rows);
         blend(owner, step.values.rows, stepped.rows, scales.rows(), step.result.rows);
     }

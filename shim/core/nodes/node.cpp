@@ -1,22 +1,19 @@
 // The properties and the lifetime of nodes, and the ABI functions that give a node a callback.
 #include "nodes/node.h"
 
-#include "kernels/image_kernel.h"
 #include "ops/padding.h"
+#include "resources/image.h"
 
 namespace core {
 namespace {
 
 // call() for a function that changes a filter node's settings.
 template <class Body>
-mpsnn_status change_node(mpsnn_filter_node handle, bool serves_kernels, Body body) {
+mpsnn_status change_node(mpsnn_filter_node handle, Body body) {
     return call("MPSNNFilterNode", [&] {
-        const Ref<Object> object = find_object(handle, "node");
-        const auto kernel = std::dynamic_pointer_cast<ImageKernel>(object);
-        NodeSettings &settings = kernel && serves_kernels ? kernel->settings.operation
-                                                          : cast<FilterNode>(object, "node")->settings;
-        const ErrorContext error_context(object->class_name);
-        body(settings);
+        const auto node = find<FilterNode>(handle, "node");
+        const ErrorContext error_context(node->class_name);
+        body(node->settings);
     });
 }
 
@@ -164,18 +161,9 @@ mpsnn_status mpsnn_image_node_create(mpsnn_image_node *node) {
     return create("MPSNNImageNode", node, [] { return std::make_shared<ImageNode>(nullptr); });
 }
 
-mpsnn_status mpsnn_node_set_padding_callback(mpsnn_filter_node node, uint64_t method,
-                                             mpsnn_padding_callback function, void *context) {
-    return change_node(node, true, [&](NodeSettings &settings) {
-        require_custom_method(method);
-        settings.padding = function ? method : method & ~custom_bits;
-        settings.custom_padding = {function, context};
-    });
-}
-
 mpsnn_status mpsnn_node_set_factor_callback(mpsnn_filter_node node, mpsnn_factor_callback function,
                                             void *context) {
-    return change_node(node, false, [&](NodeSettings &settings) {
+    return change_node(node, [&](NodeSettings &settings) {
         if (!settings.is(MPSNN_FAMILY_FORWARD_LOSS) && !settings.is(MPSNN_FAMILY_GRAM_MATRIX))
             fail(MPSNN_ERROR_TYPE,
                  "node has no factor; it must be a forward loss, a loss gradient or a Gram matrix");
@@ -185,7 +173,7 @@ mpsnn_status mpsnn_node_set_factor_callback(mpsnn_filter_node node, mpsnn_factor
 
 mpsnn_status mpsnn_node_set_transform_callback(mpsnn_filter_node node, mpsnn_transform_callback function,
                                                void *context) {
-    return change_node(node, false, [&](NodeSettings &settings) {
+    return change_node(node, [&](NodeSettings &settings) {
         if (!settings.is(MPSNN_FAMILY_SCALE))
             fail(MPSNN_ERROR_TYPE, "node has no transform; it must be a scale node");
         settings.transform = {function, context};

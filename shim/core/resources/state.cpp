@@ -1,7 +1,7 @@
 // Creating plain states and parameter states, and their properties.
 #include "resources/state.h"
 
-#include "ops/weights.h"
+#include "resources/descriptors.h"
 
 namespace core {
 namespace {
@@ -23,10 +23,6 @@ mpsnn_status create_pair(uint32_t pair, mpsnn_state *out, const Body &body) {
     });
 }
 
-Span new_span(const Owner &owner, uint64_t count, const Ref<ReadCount> &read_count) {
-    return {Buffer::create(owner, saturating_product({count, sizeof(float)}), read_count), 0, count};
-}
-
 Span span_of(const Ref<Buffer> &buffer, uint64_t offset, uint64_t count, const char *name) {
     if (!buffer)
         return {};
@@ -45,6 +41,10 @@ uint64_t whole_floats(const Ref<Buffer> &buffer, const char *name) {
 }
 
 } // namespace
+
+Span new_span(const Owner &owner, uint64_t count, const Ref<ReadCount> &read_count) {
+    return {Buffer::create(owner, saturating_product({count, sizeof(float)}), read_count), 0, count};
+}
 
 Value State::get(mpsnn_property property) {
     return property == MPSNN_PROPERTY_RESOURCE_COUNT ? parts.size() : Resource::get(property);

@@ -27,6 +27,8 @@ struct Span {
     mpsnn_rows rows() const { return {native(), offset, 1, count, count * sizeof(float)}; }
 };
 
+Span new_span(const Owner &owner, uint64_t count, const Ref<ReadCount> &read_count);
+
 // A convolution's weights and biases, or a normalization's pair: gamma and beta, or mean and variance.
 class ParameterState : public State {
 public:

@@ -1,5 +1,5 @@
 // Creating, checking and copying a training layer's weight lists, which hold its weights or their gradients.
-#include "matrix/matrix_kernel.h"
+#include "resources/span_ops.h"
 #include "rnn/rnn_layer.h"
 
 using namespace core;
@@ -77,20 +77,11 @@ void copy_weights(const RecurrentLayer &layer, const Ref<CommandBuffer> &command
     // Apple's copy needs a whole, unpadded matrix at the start of its buffer, so any other is staged.
     const uint64_t row_bytes = part.columns * sizeof(float);
     const mpsnn_matrix_view given = plain.view();
-    mpsnn_matrix_view tight{
-        given.buffer,
-        0,
-        {part.rows, part.columns, 1, row_bytes, part.rows * row_bytes, MPSNN_DATA_TYPE_FLOAT32},
-        0,
-        0};
-    Ref<Buffer> staging;
-    if (!is_exact || given.offset != 0 || given.shape.row_bytes != row_bytes) {
-        Owner owner(commands->device);
-        owner.commands = commands;
-        staging = Buffer::create(owner, tight.shape.matrix_bytes, owner.new_read_count());
-        commands->keep(staging->storage->native);
-        tight.buffer = staging->storage->native.get();
-    }
+    std::optional<Workspace> staging;
+    if (!is_exact || given.offset != 0 || given.shape.row_bytes != row_bytes)
+        staging.emplace(Owner(commands), part.rows, part.columns);
+    const mpsnn_matrix_view tight =
+        view_of(staging ? staging->rows : mpsnn_rows{given.buffer, 0, part.rows, part.columns, row_bytes});
     accesses.record(*commands);
     if (staging && !outward)
         copy_window(*commands, given, tight, part.rows, part.columns);
@@ -99,7 +90,7 @@ void copy_weights(const RecurrentLayer &layer, const Ref<CommandBuffer> &command
     if (staging && outward)
         copy_window(*commands, tight, given, part.rows, part.columns);
     if (!outward)
-        count_reads({&plain});
+        count_reads({plain.matrix.get()});
 }
 
 } // namespace
