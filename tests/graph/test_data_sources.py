@@ -251,7 +251,7 @@ def test_training_style_none_passes_the_gradient_on_without_an_update(device, rn
         (
             lambda layer, source: State(layer.vectors[0].data, source.biases),
             ValueError,
-            "a buffer of a state that it was lent",
+            "a buffer of a state that it was given",
         ),
     ],
 )

@@ -113,6 +113,8 @@ inline bool operator==(const mpsnn_size &a, const mpsnn_size &b) {
     return a.width == b.width && a.height == b.height && a.channels == b.channels;
 }
 
+inline uint64_t element_count(const mpsnn_size &size) { return size.width * size.height * size.channels; }
+
 // Sets a flag, or increments a counter, until the end of the scope.
 template <class T>
 class ScopedCounter {

@@ -28,11 +28,15 @@ struct Value {
     template <class T>
     Value(const std::vector<Ref<T>> &values) : held(Objects(values.begin(), values.end())) {}
 
+    bool exists() const { return held.index() != 0; }
     uint64_t uint() const { return std::get<uint64_t>(held); }
     double real() const { return std::get<double>(held); }
 
     std::variant<std::monostate, uint64_t, double, Text, Ref<Object>, Objects, Tuple> held;
 };
+
+// The value of a property that only some objects of a class have.
+inline Value only_if(bool applies, Value value) { return applies ? std::move(value) : Value(); }
 
 // The name of an object in error messages: its class, and its label if it has one.
 std::string title_of(const std::string &class_name, const Text &label);

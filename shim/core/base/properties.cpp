@@ -13,7 +13,7 @@ T read(Object &object, mpsnn_property property) {
     static constexpr const char *types[] = {"",          "an integer", "a real", "a string",
                                             "an object", "a list",     "a tuple"};
     Value value = object.get(property);
-    if (value.held.index() == 0)
+    if (!value.exists())
         fail(MPSNN_ERROR_TYPE, "an ", object.class_name, " has no property ", property,
              "; mpsnn.h lists those of each class");
     if (!std::holds_alternative<T>(value.held))

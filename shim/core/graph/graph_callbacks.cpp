@@ -1,8 +1,6 @@
 // Calls padding policies, factor and transform callbacks and allocators, and checks what they return.
 #include "graph/graph_callbacks.h"
 
-#include "ops/padding.h"
-
 #include <algorithm>
 #include <cmath>
 #include <unordered_set>

@@ -78,10 +78,7 @@ public:
         for (size_t i = 0; i < labels_.size(); i++) {
             const GraphIR::Op &op = ir_.ops[ir_.losses[i / batch_]];
             const ErrorContext error_context(op.title.c_str());
-            const mpsnn_node_parameters &p = op.flat.parameters;
-            labels_[i]->require_fit(commands_,
-                                    op.flat.family == MPSNN_FAMILY_LOSS ? p.loss.reduction : p.yolo.reduction,
-                                    shapes_.size(op.sources[0]));
+            labels_[i]->require_fit(commands_, op.flat, shapes_.size(op.sources[0]));
             for (const auto &part : labels_[i]->parts)
                 of_labels.push_back(std::static_pointer_cast<Image>(part));
         }
@@ -131,12 +128,11 @@ public:
             }
             for (size_t i = 0; i < images.size(); i++)
                 images[i] = outputs_[i] ? nullptr : images[i];
-            std::vector<Native> made[2];
-            take_each(2, [&](size_t i) { made[i] = adopt_all(i == 0 ? images : states); });
+            const auto [new_images, new_states] = adopt_all(images, states);
             for (const LossStates &loss : losses)
                 loss.finish(commands_);
-            take_images(made[0]);
-            take_states(made[1]);
+            take_images(new_images);
+            take_states(new_states);
             updates.finish();
             updates.report_failure();
         } catch (...) {

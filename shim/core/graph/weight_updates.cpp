@@ -68,9 +68,8 @@ WeightUpdates::BorrowedStates WeightUpdates::borrow_states(const GraphIR::Op &op
             // The replacement gets a new wrapper, so that it expires with the back end's parts.
             if (const Ref<Buffer> &own = replacements.spans[part].buffer) {
                 spans[part] = replacements.spans[part];
-                spans[part].buffer = std::make_shared<Buffer>(
-                    commands_.device, own->storage->native, own->length, MPSNN_STORAGE_MODE_PRIVATE, nullptr);
-                spans[part].buffer->read_count = read_count;
+                spans[part].buffer =
+                    std::make_shared<Buffer>(commands_.device, own->storage->native, own->length, read_count);
             }
         for (Span &span : spans)
             span = on_cpu ? CpuUpdates::copy_for_cpu(commands_, span) : span;
@@ -187,7 +186,7 @@ Ref<ParameterState> WeightUpdates::call_convolution_update(const GraphIR::Op &op
     require(result == borrowed.weights ||
                 (!borrowed.covers(result->weights) && !borrowed.covers(result->biases)),
             returned,
-            " uses a buffer of a state that it was lent; it must have its own, or be source_state itself");
+            " uses a buffer of a state that it was given; it must have its own, or be source_state itself");
     return result;
 }
 
@@ -204,7 +203,7 @@ Ref<ParameterState> WeightUpdates::call_normalization_update(const GraphIR::Op &
     for (const auto &state : borrowed.states)
         for (size_t part = 0; part < MPSNN_PART_WEIGHT_GRADIENT; part++)
             require(!state->spans[part].buffer || !state->spans[part].buffer->storage->has_contents(),
-                    "update wrote into the gamma, beta, mean or variance of the state that it was lent; "
+                    "update wrote into the gamma, beta, mean or variance of the state that it was given; "
                     "write into a state of your own");
     const auto result = find_optional<NormalizationState>(handle, returned);
     if (!result)

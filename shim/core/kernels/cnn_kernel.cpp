@@ -1,8 +1,6 @@
 // Reads the properties of an MPSCNNKernel, converts between offsets and padding, and runs its callbacks.
 #include "kernels/cnn_kernel.h"
 
-#include "ops/padding.h"
-
 namespace core {
 namespace {
 
@@ -79,18 +77,17 @@ Value CnnKernel::of_layer(mpsnn_property property) const {
     const WeightsSpec &spec = *settings.spec;
     const mpsnn_convolution &c = spec.convolution;
     const bool normalizes = spec.is_normalization();
-    const auto only = [](bool applies, Value value) { return applies ? value : Value(); };
     switch (property) {
     case MPSNN_PROPERTY_DATA_SOURCE: return settings.operation.weights;
-    case MPSNN_PROPERTY_EPSILON: return only(normalizes, settings.attributes.epsilon);
-    case MPSNN_PROPERTY_NUMBER_OF_FEATURE_CHANNELS: return only(normalizes, spec.outputs());
-    case MPSNN_PROPERTY_INPUT_FEATURE_CHANNELS: return only(!normalizes, c.input_channels);
-    case MPSNN_PROPERTY_OUTPUT_FEATURE_CHANNELS: return only(!normalizes, c.output_channels);
-    case MPSNN_PROPERTY_GROUPS: return only(!normalizes, c.groups);
-    case MPSNN_PROPERTY_SUB_PIXEL_SCALE_FACTOR: return only(!normalizes, c.sub_pixel_scale_factor);
-    case MPSNN_PROPERTY_CHANNEL_MULTIPLIER: return only(!normalizes, c.is_depthwise);
+    case MPSNN_PROPERTY_EPSILON: return only_if(normalizes, settings.attributes.epsilon);
+    case MPSNN_PROPERTY_NUMBER_OF_FEATURE_CHANNELS: return only_if(normalizes, spec.outputs());
+    case MPSNN_PROPERTY_INPUT_FEATURE_CHANNELS: return only_if(!normalizes, c.input_channels);
+    case MPSNN_PROPERTY_OUTPUT_FEATURE_CHANNELS: return only_if(!normalizes, c.output_channels);
+    case MPSNN_PROPERTY_GROUPS: return only_if(!normalizes, c.groups);
+    case MPSNN_PROPERTY_SUB_PIXEL_SCALE_FACTOR: return only_if(!normalizes, c.sub_pixel_scale_factor);
+    case MPSNN_PROPERTY_CHANNEL_MULTIPLIER: return only_if(!normalizes, c.is_depthwise);
     case MPSNN_PROPERTY_ACCUMULATOR_PRECISION:
-        return only(!normalizes, settings.operation.accumulator_precision);
+        return only_if(!normalizes, settings.operation.accumulator_precision);
     default: return {};
     }
 }
@@ -136,9 +133,9 @@ Value CnnKernel::get(mpsnn_property property) {
     Value value = source < k.sources.size()
                       ? of_source(k.sources[source], property % MPSNN_PROPERTY_SECONDARY)
                       : Value();
-    if (!value.held.index() && k.spec)
+    if (!value.exists() && k.spec)
         value = of_layer(property);
-    return value.held.index() ? value : Kernel::get(property);
+    return value.exists() ? value : Kernel::get(property);
 }
 
 std::string CnnKernel::name_of(mpsnn_property property) const {

@@ -3,7 +3,6 @@
 
 #include "nodes/node.h"
 #include "resources/image.h"
-#include "rules.h"
 #include "runtime/kernel.h"
 
 namespace core {
@@ -27,6 +26,7 @@ struct KernelSettings {
 
     bool is(mpsnn_family id) const { return operation.is(id); }
     bool is(mpsnn_family id, uint32_t kind) const { return operation.is(id, kind); }
+    bool is_batch_norm() const { return operation.is_batch_norm(); }
     bool is_gradient() const { return operand.has_value(); }
     bool is_transposed() const {
         return !is_binary && is(MPSNN_FAMILY_CONVOLUTION, MPSNN_CONVOLUTION_TRANSPOSE);

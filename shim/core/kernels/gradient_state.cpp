@@ -35,14 +35,10 @@ Spans BackendParts::spans(const Ref<Device> &device, const WeightsSpec &spec,
         const uint64_t count = i == MPSNN_PART_WEIGHTS || i == MPSNN_PART_WEIGHT_GRADIENT ? spec.weights()
                                : i == MPSNN_PART_BIASES                                   ? spec.bias_count()
                                                                                           : spec.outputs();
-        if (!natives_[i] || count == 0)
-            continue;
-        made[i] = {
-            std::make_shared<Buffer>(device, natives_[i], part.offset + count * sizeof(float),
-                                     read_count ? uint32_t{MPSNN_STORAGE_MODE_PRIVATE} : part.storage_mode,
-                                     read_count ? nullptr : part.contents),
-            part.offset, count};
-        made[i].buffer->read_count = read_count;
+        if (natives_[i] && count > 0)
+            made[i] = {std::make_shared<Buffer>(device, natives_[i], part.offset + count * sizeof(float),
+                                                read_count, part.storage_mode, part.contents),
+                       part.offset, count};
     }
     return made;
 }
@@ -110,23 +106,25 @@ void GradientState::reset() {
 Value GradientState::get(mpsnn_property property) {
     const bool convolves = family == MPSNN_FAMILY_CONVOLUTION,
                normalizes = family == MPSNN_FAMILY_NORMALIZATION;
-    const auto only = [](bool applies, Value value) { return applies ? value : Value(); };
     switch (property) {
-    case MPSNN_PROPERTY_KERNEL: return only(convolves || normalizes, kernel_);
+    case MPSNN_PROPERTY_KERNEL: return only_if(convolves || normalizes, kernel_);
     case MPSNN_PROPERTY_GRADIENT_FOR_WEIGHTS:
-        return only(convolves, spans[MPSNN_PART_WEIGHT_GRADIENT].buffer);
-    case MPSNN_PROPERTY_GRADIENT_FOR_BIASES: return only(convolves, spans[MPSNN_PART_BIAS_GRADIENT].buffer);
+        return only_if(convolves, spans[MPSNN_PART_WEIGHT_GRADIENT].buffer);
+    case MPSNN_PROPERTY_GRADIENT_FOR_BIASES:
+        return only_if(convolves, spans[MPSNN_PART_BIAS_GRADIENT].buffer);
     case MPSNN_PROPERTY_GRADIENT_FOR_WEIGHTS_LAYOUT:
-        return only(convolves, uint32_t{MPSNN_CONVOLUTION_WEIGHTS_LAYOUT_OHWI});
-    case MPSNN_PROPERTY_SOURCE_WIDTH: return only(convolves, source_.width);
-    case MPSNN_PROPERTY_SOURCE_HEIGHT: return only(convolves, source_.height);
-    case MPSNN_PROPERTY_GAMMA: return only(normalizes, spans[MPSNN_PART_WEIGHTS].buffer);
-    case MPSNN_PROPERTY_BETA: return only(normalizes, spans[MPSNN_PART_BIASES].buffer);
-    case MPSNN_PROPERTY_SAMPLE_COUNT: return only(is_of_batch_normalization(), sample_count);
-    case MPSNN_PROPERTY_MEAN: return only(is_of_batch_normalization(), spans[MPSNN_PART_MEAN].buffer);
-    case MPSNN_PROPERTY_VARIANCE: return only(is_of_batch_normalization(), spans[MPSNN_PART_VARIANCE].buffer);
-    case MPSNN_PROPERTY_GRADIENT_FOR_GAMMA: return only(normalizes, spans[MPSNN_PART_WEIGHT_GRADIENT].buffer);
-    case MPSNN_PROPERTY_GRADIENT_FOR_BETA: return only(normalizes, spans[MPSNN_PART_BIAS_GRADIENT].buffer);
+        return only_if(convolves, uint32_t{MPSNN_CONVOLUTION_WEIGHTS_LAYOUT_OHWI});
+    case MPSNN_PROPERTY_SOURCE_WIDTH: return only_if(convolves, source_.width);
+    case MPSNN_PROPERTY_SOURCE_HEIGHT: return only_if(convolves, source_.height);
+    case MPSNN_PROPERTY_GAMMA: return only_if(normalizes, spans[MPSNN_PART_WEIGHTS].buffer);
+    case MPSNN_PROPERTY_BETA: return only_if(normalizes, spans[MPSNN_PART_BIASES].buffer);
+    case MPSNN_PROPERTY_SAMPLE_COUNT: return only_if(is_of_batch_normalization(), sample_count);
+    case MPSNN_PROPERTY_MEAN: return only_if(is_of_batch_normalization(), spans[MPSNN_PART_MEAN].buffer);
+    case MPSNN_PROPERTY_VARIANCE:
+        return only_if(is_of_batch_normalization(), spans[MPSNN_PART_VARIANCE].buffer);
+    case MPSNN_PROPERTY_GRADIENT_FOR_GAMMA:
+        return only_if(normalizes, spans[MPSNN_PART_WEIGHT_GRADIENT].buffer);
+    case MPSNN_PROPERTY_GRADIENT_FOR_BETA: return only_if(normalizes, spans[MPSNN_PART_BIAS_GRADIENT].buffer);
     default: return State::get(property);
     }
 }

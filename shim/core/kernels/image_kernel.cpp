@@ -2,7 +2,6 @@
 #include "kernels/image_kernel.h"
 
 #include "kernels/kernel_invocation.h"
-#include "ops/padding.h"
 
 #include <cmath>
 
@@ -139,28 +138,28 @@ Value ImageKernel::get(mpsnn_property property) {
         return Tuple{settings.operation.parameters.dropout.seed};
     KernelSettings &k = settings;
     const mpsnn_kernel_attributes &t = k.attributes;
-    const auto only = [](bool applies, Value value) { return applies ? value : Value(); };
     const bool averages = k.is(MPSNN_FAMILY_POOLING, MPSNN_POOLING_AVERAGE);
     switch (property) {
     case MPSNN_PROPERTY_SOURCE_COUNT: return k.sources.size();
     case MPSNN_PROPERTY_IS_STATE_MODIFIED: return modifies_state(k);
     case MPSNN_PROPERTY_IS_RESULT_STATE_REUSED_ACROSS_BATCH: return makes_state(k) && shares_state(k);
     case MPSNN_PROPERTY_APPEND_BATCH_BARRIER: return k.is(MPSNN_FAMILY_STATISTICS);
-    case MPSNN_PROPERTY_OPERAND: return only(k.is_gradient(), k.operand.value_or(0));
+    case MPSNN_PROPERTY_OPERAND: return only_if(k.is_gradient(), k.operand.value_or(0));
     case MPSNN_PROPERTY_COMPUTE_LABEL_GRADIENTS:
-        return only(k.is_gradient() && k.is(MPSNN_FAMILY_FORWARD_LOSS), k.operand.value_or(0));
+        return only_if(k.is_gradient() && k.is(MPSNN_FAMILY_FORWARD_LOSS), k.operand.value_or(0));
     case MPSNN_PROPERTY_GRADIENT_OPTION:
-        return only(k.is_gradient() && k.is(MPSNN_FAMILY_CONVOLUTION), t.gradient_option);
-    case MPSNN_PROPERTY_ZERO_PAD_SIZE_X: return only(averages, t.zero_pad_x);
-    case MPSNN_PROPERTY_ZERO_PAD_SIZE_Y: return only(averages, t.zero_pad_y);
+        return only_if(k.is_gradient() && k.is(MPSNN_FAMILY_CONVOLUTION), t.gradient_option);
+    case MPSNN_PROPERTY_ZERO_PAD_SIZE_X: return only_if(averages, t.zero_pad_x);
+    case MPSNN_PROPERTY_ZERO_PAD_SIZE_Y: return only_if(averages, t.zero_pad_y);
     case MPSNN_PROPERTY_SOURCE_SIZE:
-        return only(k.is_gradient() && is_pooling(k), Tuple{t.source_width, t.source_height, source_depth_});
+        return only_if(k.is_gradient() && is_pooling(k),
+                       Tuple{t.source_width, t.source_height, source_depth_});
     case MPSNN_PROPERTY_THRESHOLD:
-        return only(k.is(MPSNN_FAMILY_ARITHMETIC, MPSNN_ARITHMETIC_COMPARE), t.threshold);
+        return only_if(k.is(MPSNN_FAMILY_ARITHMETIC, MPSNN_ARITHMETIC_COMPARE), t.threshold);
     default: break;
     }
     const Value value = CnnKernel::get(property);
-    return value.held.index() ? value : get_parameter(k.operation, property);
+    return value.exists() ? value : get_parameter(k.operation, property);
 }
 
 bool ImageKernel::set_of_source(mpsnn_property property, const Value &value) {

@@ -33,7 +33,7 @@ void Operands::require_live(const Device &device) const {
             argument.require_of(i, [&](const Resource &resource, const char *name) {
                 resource.require_device(device, name);
                 if (resource.read_count)
-                    resource.read_count->require_usable(resource.read_count->scope().get(), name);
+                    resource.read_count->require_live(name);
             });
     };
     for (const Batch &source : sources)
@@ -72,13 +72,11 @@ void Operands::require_states(const Kernel &kernel, const KernelInvocation &invo
         if (state.reversed && !source_states)
             usable(*state.reversed, "the convolution's state for which destination_state was made");
     }
-    const mpsnn_node_parameters &p = k.operation.parameters;
     for (size_t i = 0; labels && !invocation.is_empty() && i < invocation.count; i++)
         try {
             const Labels &each = *labels.all[invocation.first_source[0] + i];
             each.require_usable(commands, "labels");
-            each.require_fit(commands, k.is(MPSNN_FAMILY_LOSS) ? p.loss.reduction : p.yolo.reduction,
-                             invocation.flat.clip.size);
+            each.require_fit(commands, invocation.flat.op, invocation.flat.clip.size);
         } catch (Failure &failure) {
             failure.message += text(" (", labels.entry(invocation.first_source[0] + i), ")");
             throw;

@@ -27,18 +27,15 @@ public:
         if (!k.is_transposed())
             add(source_states_, o.source_states, invocation.first_source[0]);
         add(destination_states_, o.destination_states, invocation.first_destination);
-        const auto array = [](const std::vector<void *> &list) {
-            return list.empty() ? nullptr : list.data();
-        };
         flat = {&invocation_,
                 k.is_gradient() && o.recorded ? &o.recorded->flat : nullptr,
                 static_cast<uint32_t>(count_),
                 invocation.images,
                 kernel.options,
                 sources_.data(),
-                array(destinations_),
-                array(source_states_),
-                array(destination_states_),
+                data_or_null(destinations_),
+                data_or_null(source_states_),
+                data_or_null(destination_states_),
                 o.source_states && o.source_states.all[0]->is_continued_by(k),
                 0};
     }
@@ -104,8 +101,7 @@ std::vector<Ref<KernelState>> new_states(ImageKernel &kernel, const Owner &owner
     encoding.flat.source_states = nullptr;
     std::vector<void *> made(o.batch);
     const mpsnn_status status =
-        backend().kernel_states(kernel.native.get(), owner.commands ? owner.commands->native.get() : nullptr,
-                                &encoding.flat, made.data());
+        backend().kernel_states(kernel.native.get(), owner.native_commands(), &encoding.flat, made.data());
     std::vector<Native> natives = adopt_all(made);
     check(status);
     const auto self = std::static_pointer_cast<Kernel>(kernel.shared_from_this());

@@ -113,7 +113,7 @@ mpsnn_size infer_base_shape(KernelSettings &k, const KernelShapes &shapes, uint6
     mpsnn_size first{};
     for (size_t i = k.sources.size(); i-- > 0;) {
         const mpsnn_source_region &region = shapes.source_regions[i];
-        first = {region.shape.size.width, region.shape.size.height, region.channels};
+        first = size_of(region);
         if (k.is_gradient())
             return first;
         mpsnn_window window = k.sources[i].window;
@@ -125,11 +125,6 @@ mpsnn_size infer_base_shape(KernelSettings &k, const KernelShapes &shapes, uint6
 }
 
 } // namespace
-
-mpsnn_size KernelInvocation::size_read(size_t source) const {
-    const mpsnn_source_region &region = flat.source_regions[source];
-    return {region.shape.size.width, region.shape.size.height, region.channels};
-}
 
 bool KernelInvocation::is_like(const KernelInvocation &other) const {
     const mpsnn_kernel_invocation &a = flat, &b = other.flat;
@@ -152,7 +147,7 @@ mpsnn_op op_of(const KernelSettings &k, const char *class_name) {
     op.family = s.family->id;
     op.kind = s.kind;
     op.parameters = s.parameters;
-    if (k.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH))
+    if (k.is_batch_norm())
         op.parameters.flags = k.is_gradient() ? MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_ALWAYS
                                               : MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_NEVER;
     std::copy(s.arrays.begin(), s.arrays.end(), op.arrays);
@@ -161,7 +156,7 @@ mpsnn_op op_of(const KernelSettings &k, const char *class_name) {
     op.operand = k.operand.value_or(0);
     op.result = op.forward = op.layer = op.labels = MPSNN_NO_INDEX;
     op.accumulator_precision = s.accumulator_precision;
-    op.padding = s.custom_padding ? s.padding & ~custom_bits : s.padding;
+    op.padding = s.padding_method();
     op.class_name = class_name;
     op.attributes = k.attributes;
     return op;
@@ -177,7 +172,7 @@ mpsnn_image_descriptor infer_destination(KernelSettings &k, const Operands &o) {
     KernelSettings used = k;
     const KernelShapes shapes(used, o);
     const NodeSettings &s = k.operation;
-    const uint64_t padding = s.custom_padding ? s.padding & ~custom_bits : s.padding;
+    const uint64_t padding = s.padding_method();
     mpsnn_size size{};
     if (!k.is_gradient() || !o.recorded)
         for (SourceSettings &source : k.sources)
@@ -186,10 +181,7 @@ mpsnn_image_descriptor infer_destination(KernelSettings &k, const Operands &o) {
         size = infer_base_shape(k, shapes, padding);
     else {
         if (k.is(MPSNN_FAMILY_RESHAPE) && !k.is_gradient()) {
-            const mpsnn_source_region &r = shapes.source_regions[0];
-            size = o.reshaped == mpsnn_size{}
-                       ? mpsnn_size{r.shape.size.width, r.shape.size.height, r.channels}
-                       : o.reshaped;
+            size = o.reshaped == mpsnn_size{} ? size_of(shapes.source_regions[0]) : o.reshaped;
             require_image_size(used.operation.parameters.size = size, 1, "the reshaped size");
         }
         const OutputShape output = shapes.infer_shape(padding);
@@ -234,10 +226,10 @@ Ref<const KernelInvocation> resolve_invocation(const KernelSettings &given, cons
     const bool reshapes = k.is(MPSNN_FAMILY_RESHAPE) && !k.is_gradient();
     if (reshapes) {
         const mpsnn_size source = invocation->size_read(0);
-        const auto count = [](const mpsnn_size &size) { return size.width * size.height * size.channels; };
-        require(o.makes_destinations || count(clip) == 0 || count(clip) == count(source), "its clip in ",
-                entry, " is ", with_axes(clip), "; it must have the ", count(source), " values of ",
-                o.sources[0].entry(), ", ", source);
+        require(o.makes_destinations || element_count(clip) == 0 ||
+                    element_count(clip) == element_count(source),
+                "its clip in ", entry, " is ", with_axes(clip), "; it must have the ", element_count(source),
+                " values of ", o.sources[0].entry(), ", ", source);
         p.size = clip;
     }
     if (k.is(MPSNN_FAMILY_ARITHMETIC) && o.makes_destinations && !k.is_gradient()) {
@@ -265,7 +257,7 @@ Ref<const KernelInvocation> resolve_invocation(const KernelSettings &given, cons
 
     flat.op = op_of(k, class_name);
     flat.op.source_count = static_cast<uint32_t>(shapes.source_regions.size());
-    if (k.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH) && o.has_states())
+    if (k.is_batch_norm() && o.has_states())
         flat.op.parameters.flags = MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_ALWAYS;
     flat.kernel_offset_x = k.kernel_offset[0];
     flat.kernel_offset_y = k.kernel_offset[1];

@@ -7,13 +7,17 @@ namespace core {
 
 struct Operands;
 
+// A source's width and height, and the number of its channels that are read.
+inline mpsnn_size size_of(const mpsnn_source_region &r) {
+    return {r.shape.size.width, r.shape.size.height, r.channels};
+}
+
 // One encode of a kernel. The states that the encode writes keep a pointer to this struct.
 struct KernelInvocation {
     explicit KernelInvocation(KernelSettings given) : settings(std::move(given)) {}
 
     bool is_empty() const { return count == 0 || flat.clip.size.width == 0 || flat.clip.size.height == 0; }
-    // A source's width and height, and the number of its channels that are read.
-    mpsnn_size size_read(size_t source) const;
+    mpsnn_size size_read(size_t source) const { return size_of(flat.source_regions[source]); }
     // Whether a gradient would compute the same for both invocations.
     bool is_like(const KernelInvocation &other) const;
 
@@ -36,7 +40,7 @@ void require_fused_slopes(const KernelSettings &k, uint64_t channels);
 
 // Whether the kernel is one of the four that work on an MPSCNNBatchNormalizationState.
 inline bool is_batch_norm_pass(const KernelSettings &k) {
-    return k.is(MPSNN_FAMILY_STATISTICS) || k.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH);
+    return k.is(MPSNN_FAMILY_STATISTICS) || k.is_batch_norm();
 }
 
 inline bool can_fuse_neuron(const KernelSettings &k) {

@@ -114,8 +114,7 @@ mpsnn_source_region KernelShapes::source_region(size_t source) const {
 InputShapes KernelShapes::input_shapes_from(size_t first, uint64_t padding) const {
     InputShapes inputs{s_, padding, k_.spec ? &*k_.spec : nullptr, {}, {}};
     for (size_t i = first; i < source_regions.size(); i++)
-        inputs.sources.push_back({source_regions[i].shape.size.width, source_regions[i].shape.size.height,
-                                  source_regions[i].channels});
+        inputs.sources.push_back(size_of(source_regions[i]));
     return inputs;
 }
 

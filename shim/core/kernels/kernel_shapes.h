@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/kernel_operands.h"
-#include "ops/padding.h"
 
 #include <algorithm>
 

@@ -10,8 +10,7 @@ void ImageKernel::require_pair(uint32_t pair) const {
         fail(MPSNN_ERROR_TYPE,
              "the kernel has no weights that can change; it must be a convolution that is not "
              "binary, the gradient of one, or a forward normalization");
-    if (pair == MPSNN_MEAN_AND_VARIANCE &&
-        !settings.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH))
+    if (pair == MPSNN_MEAN_AND_VARIANCE && !settings.is_batch_norm())
         fail(MPSNN_ERROR_TYPE,
              "the kernel keeps no mean and variance; it must be an MPSCNNBatchNormalization");
 }

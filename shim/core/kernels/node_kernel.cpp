@@ -1,8 +1,6 @@
 // The properties of a graph's kernels, and the few that a padding callback may change.
 #include "kernels/node_kernel.h"
 
-#include "ops/padding.h"
-
 namespace core {
 namespace {
 
@@ -11,15 +9,11 @@ bool has_two_sources(const GraphIR::Op &op) {
 }
 
 const char *class_of(const GraphIR::Op &op) {
-    constexpr const char *normalizations[] = {"MPSCNNBatchNormalization", "MPSCNNInstanceNormalization",
-                                              "MPSCNNGroupNormalization"};
     const NodeSettings &s = op.settings;
     if (has_two_sources(op))
         return "MPSCNNBinaryKernel";
-    if (s.is(MPSNN_FAMILY_NORMALIZATION))
-        return normalizations[s.kind];
-    if (s.is(MPSNN_FAMILY_POOLING, MPSNN_POOLING_AVERAGE))
-        return "MPSCNNPoolingAverage";
+    if (s.is(MPSNN_FAMILY_NORMALIZATION) || s.is(MPSNN_FAMILY_POOLING, MPSNN_POOLING_AVERAGE))
+        return kernel_classes(s.family->id, s.kind).forward;
     if (!s.is(MPSNN_FAMILY_CONVOLUTION) || s.kind >= MPSNN_CONVOLUTION_BINARY)
         return "MPSCNNKernel";
     return s.kind == MPSNN_CONVOLUTION_TRANSPOSE ? "MPSCNNConvolutionTranspose" : "MPSCNNConvolution";

@@ -122,8 +122,7 @@ private:
             fail(MPSNN_ERROR_TYPE, "left_matrix, right_matrix and result_matrix have the data types ",
                  data_type_name(a), ", ", data_type_name(b), " and ", data_type_name(c),
                  "; two FLOAT16 or two INT8 factors give FLOAT16 or FLOAT32, and two FLOAT32, two INT16, or "
-                 "FLOAT32 "
-                 "times FLOAT16 give FLOAT32");
+                 "FLOAT32 times FLOAT16 give FLOAT32");
     }
 
     // Each size is the largest that fits both the kernel's limit and the sources.

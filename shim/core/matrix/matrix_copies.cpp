@@ -28,7 +28,7 @@ struct Permutation {
 
     void require_within(const MatrixWindow &destination, uint64_t origin, uint64_t size) const {
         require(!indices || origin >= size || origin + reach <= size, indices.name, " holds ", reach - 1,
-                "; each index must be below ", size - origin, ", the room in ", destination.name);
+                "; each index must be below ", size - origin, ", the space left in ", destination.name);
     }
 
     MatrixWindow indices;
@@ -143,7 +143,7 @@ void encode_image_copy(const MatrixKernel &kernel, CommandBuffer &commands, cons
     matrix.choose_matrix(kernel.setting(index), name_of_setting(index));
     matrix.select(kernel.origin(to_images ? MPSNN_PROPERTY_SOURCE_MATRIX_ORIGIN
                                           : MPSNN_PROPERTY_DESTINATION_MATRIX_ORIGIN),
-                  count * d.number_of_images, d.size.width * d.size.height * d.size.channels);
+                  count * d.number_of_images, element_count(d.size));
     for (const auto &image : images)
         to_images ? image->require_destination(commands, "a destination image")
                   : image->require_readable(commands, "a source image");

@@ -3,8 +3,6 @@
 
 #include "base/defaults.h"
 #include "class_names.h"
-
-#include "ops/data_source.h"
 #include "resources/image.h"
 
 namespace core {

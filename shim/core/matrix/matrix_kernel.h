@@ -1,6 +1,7 @@
 // The matrix kernels and their settings. matrix_arithmetic.cpp and matrix_copies.cpp encode them.
 #pragma once
 
+#include "resources/descriptors.h"
 #include "resources/matrix_window.h"
 #include "runtime/kernel.h"
 
@@ -31,7 +32,7 @@ public:
 private:
     std::map<mpsnn_property, Value> settings_; // the writable properties of this kind of kernel
     mpsnn_neuron neuron_{MPSNN_NEURON_NONE, 1, 1, 1, nullptr, 0};
-    Ref<const std::vector<float>> slopes_;
+    Floats slopes_;
 };
 
 const char *name_of_setting(mpsnn_property property);

@@ -1,6 +1,5 @@
 // Builds a graph IR from nodes, and nodes from a graph IR.
 #include "nodes/graph_ir.h"
-#include "ops/padding.h"
 
 #include <algorithm>
 #include <cstring>
@@ -104,7 +103,7 @@ private:
     void link_gradient(Op &op, FilterNode &node) {
         Op &forward = ir_.ops[op.flat.forward];
         NodeSettings &s = op.settings;
-        const bool has_statistics = s.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH);
+        const bool has_statistics = s.is_batch_norm();
         if (s.weights) {
             s.training_style = s.weights->style_for(s.training_style);
             op.updates = s.weights->updates(s.training_style) &
@@ -143,8 +142,7 @@ private:
             ir_.exported_states.push_back({node.state_node(), index, node.takes_labels(),
                                            node.takes_labels() ? op.flat.labels : ir_.made_state_count++});
         uint32_t &flags = op.settings.parameters.flags;
-        if (op.settings.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH) &&
-            flags == MPSNN_BATCH_NORMALIZATION_FLAGS_DEFAULT)
+        if (op.settings.is_batch_norm() && flags == MPSNN_BATCH_NORMALIZATION_FLAGS_DEFAULT)
             // A shared source uses its stored statistics, unless link_gradient() finds that it is trained.
             flags = !op.settings.weights->is_shared() && (node.state->has_had_reader || op.state.is_wanted)
                         ? MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_ALWAYS
@@ -182,7 +180,7 @@ private:
         flat.has_callback = s.factor || s.transform;
         flat.has_custom_padding = bool(s.custom_padding);
         // The fusion bit is cleared, because fusing would skip the callback that gives the geometry.
-        flat.padding = s.custom_padding ? (s.padding & ~custom_bits) | MPSNN_PADDING_CUSTOM : s.padding;
+        flat.padding = s.custom_padding ? s.padding_method() | MPSNN_PADDING_CUSTOM : s.padding;
         op_of_[&node] = append(ir_.ops, std::move(op));
     }
 

@@ -1,7 +1,6 @@
 // The properties and the lifetime of nodes, and the ABI functions that give a node a callback.
 #include "nodes/node.h"
 
-#include "ops/padding.h"
 #include "resources/image.h"
 
 namespace core {
@@ -128,7 +127,7 @@ Value FilterNode::get(mpsnn_property property) {
     case MPSNN_PROPERTY_OPERAND: return operand ? *operand : Value();
     default: {
         Value value = get_parameter(settings, property);
-        return value.held.index() ? value : Object::get(property);
+        return value.exists() ? value : Object::get(property);
     }
     }
 }

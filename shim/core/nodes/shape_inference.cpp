@@ -1,7 +1,6 @@
 // Runs the families' shape rules over a graph IR, and checks each gradient against its forward operation.
 #include "nodes/shape_inference.h"
 
-#include "ops/padding.h"
 #include "resources/image.h"
 
 namespace core {
@@ -14,7 +13,7 @@ OutputShape infer_shape(const GraphIR &ir, const Shapes &shapes, const Op &op, s
     const NodeSettings &s = op.settings;
     if (!s.family->infer_shape)
         return {shapes.size(op.sources[first]), {}};
-    InputShapes inputs{s, s.custom_padding ? s.padding & ~custom_bits : s.padding, ir.spec_of(op), {}, {}};
+    InputShapes inputs{s, s.padding_method(), ir.spec_of(op), {}, {}};
     for (size_t i = first; i < op.sources.size(); i++)
         inputs.sources.push_back(shapes.size(op.sources[i]));
     if (!op.flat.is_gradient && op.flat.forward != MPSNN_NO_INDEX)

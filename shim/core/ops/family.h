@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/data_source.h"
+#include "ops/padding.h"
 
 #include <array>
 
@@ -38,6 +39,9 @@ struct NodeSettings {
 
     bool is(mpsnn_family id) const;
     bool is(mpsnn_family id, uint32_t its_kind) const { return is(id) && kind == its_kind; }
+    bool is_batch_norm() const { return is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH); }
+    // The method or the preset, without the bits that mark a padding callback.
+    uint64_t padding_method() const { return custom_padding ? padding & ~custom_bits : padding; }
     // The forward source that the gradient for `operand` reads. A multiplication needs the other factor.
     size_t source_for_gradient(size_t operand) const {
         return is(MPSNN_FAMILY_ARITHMETIC, MPSNN_ARITHMETIC_MULTIPLY) ? 1 - operand : operand;
@@ -112,9 +116,7 @@ struct Family {
 inline bool NodeSettings::is(mpsnn_family id) const { return family->id == id; }
 
 // Every layer has the pair MPSNN_GAMMA_AND_BETA. A batch normalization also has MPSNN_MEAN_AND_VARIANCE.
-inline uint32_t pair_count(const NodeSettings &settings) {
-    return settings.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH) ? 2 : 1;
-}
+inline uint32_t pair_count(const NodeSettings &settings) { return settings.is_batch_norm() ? 2 : 1; }
 
 const Family &family_of(mpsnn_family id);
 // Both fail for an operation that has no kernel.

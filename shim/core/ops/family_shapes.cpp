@@ -8,8 +8,6 @@
 namespace core {
 namespace {
 
-uint64_t elements(const mpsnn_size &size) { return size.width * size.height * size.channels; }
-
 Family concatenations() {
     Family family(MPSNN_FAMILY_CONCATENATION);
     family.max_sources = max_slices;
@@ -28,9 +26,9 @@ Family reshapes() {
     family.check = [](NodeSettings &s) { require_image_size(s.parameters.size, 1, "the result"); };
     family.infer_shape = [](const InputShapes &in) {
         const mpsnn_size &size = in.settings.parameters.size;
-        require(elements(in.sources[0]) == elements(size), "its source is ", with_axes(in.sources[0]),
-                ", which has ", elements(in.sources[0]), " elements; it must have the ", elements(size),
-                " of its result, ", size);
+        require(element_count(in.sources[0]) == element_count(size), "its source is ",
+                with_axes(in.sources[0]), ", which has ", element_count(in.sources[0]),
+                " elements; it must have the ", element_count(size), " of its result, ", size);
         return OutputShape{size, {}};
     };
     return family;

@@ -1,6 +1,5 @@
 // The families with a sliding window: convolutions and poolings.
 #include "ops/family.h"
-#include "ops/padding.h"
 
 namespace core {
 namespace {

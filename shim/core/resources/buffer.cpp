@@ -47,9 +47,7 @@ Ref<Buffer> Buffer::create(const Owner &owner, uint64_t length, const Ref<ReadCo
     check(backend().buffer_create_temporary(owner.commands->native.get(), length, &object, &temporary));
     const auto [native, native_temporary] = adopt_all(std::array{object, temporary});
     read_count->attach(native_temporary, native);
-    auto buffer = std::make_shared<Buffer>(owner.device, native, length, MPSNN_STORAGE_MODE_PRIVATE, nullptr);
-    buffer->read_count = read_count;
-    return buffer;
+    return std::make_shared<Buffer>(owner.device, native, length, read_count);
 }
 
 Ref<Buffer> Buffer::create(const Ref<Device> &device, uint64_t length, uint64_t options) {
@@ -62,13 +60,18 @@ Ref<Buffer> Buffer::create(const Ref<Device> &device, uint64_t length, uint64_t 
     require_length(*device, length, "length");
     void *object = nullptr, *contents = nullptr;
     check(backend().buffer_create(device->properties.device, length, options, &object, &contents));
-    return std::make_shared<Buffer>(device, adopt(object), length, (options & modes) >> storage_mode_shift,
-                                    contents);
+    return std::make_shared<Buffer>(device, adopt(object), length, nullptr,
+                                    (options & modes) >> storage_mode_shift, contents);
 }
 
-Buffer::Buffer(Ref<Device> owner, Native native, uint64_t bytes, uint32_t mode, void *memory)
+Buffer::Buffer(Ref<Device> owner, Native native, uint64_t bytes, Ref<ReadCount> its_read_count, uint32_t mode,
+               void *memory)
     : Resource(MPSNN_KIND_BUFFER, "MTLBuffer", std::move(owner)),
-      storage(storage_of(*device, std::move(native), bytes, mode, memory)), length(bytes), contents(memory) {}
+      storage(storage_of(*device, std::move(native), bytes,
+                         its_read_count ? MPSNN_STORAGE_MODE_PRIVATE : mode, memory)),
+      length(bytes), contents(its_read_count ? nullptr : memory) {
+    read_count = std::move(its_read_count);
+}
 
 Value Buffer::get(mpsnn_property property) {
     switch (property) {

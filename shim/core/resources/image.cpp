@@ -22,7 +22,7 @@ void require_descriptor(const mpsnn_image_descriptor &d, const Owner &owner) {
 }
 
 uint64_t bytes_of_one(const mpsnn_image_descriptor &d) {
-    return d.size.width * d.size.height * d.size.channels * mpsnn_element_bytes(d.format);
+    return element_count(d.size) * mpsnn_element_bytes(d.format);
 }
 
 void require_memory(const mpsnn_image_descriptor &d, size_t count, const Device &device) {
@@ -34,8 +34,8 @@ void require_memory(const mpsnn_image_descriptor &d, size_t count, const Device 
 
 Ref<Image> create_image(const Owner &owner, const mpsnn_image_descriptor &descriptor) {
     Ref<ReadCount> read_count = owner.new_read_count();
-    void *commands = owner.commands ? owner.commands->native.get() : nullptr;
-    Native native = make_native(backend().image_create, owner.device->for_mps(), commands, &descriptor);
+    Native native =
+        make_native(backend().image_create, owner.device->for_mps(), owner.native_commands(), &descriptor);
     return std::make_shared<Image>(owner.device, std::move(native), descriptor, std::move(read_count));
 }
 
@@ -110,9 +110,8 @@ Images Image::create(const Owner &owner, mpsnn_image_descriptor d, size_t count,
     images.reserve(count);
     if (will_be_filled && d.number_of_images == 1 && backend().destinations_create) {
         std::vector<void *> made(count);
-        check(backend().destinations_create(owner.device->for_mps(),
-                                            owner.commands ? owner.commands->native.get() : nullptr, &d,
-                                            count, made.data()));
+        check(backend().destinations_create(owner.device->for_mps(), owner.native_commands(), &d, count,
+                                            made.data()));
         for (Native &native : adopt_all(made))
             images.push_back(
                 std::make_shared<Image>(owner.device, std::move(native), d, owner.new_read_count()));
@@ -261,7 +260,7 @@ mpsnn_status mpsnn_image_view(mpsnn_image handle, uint64_t first_slice, uint64_t
         d.number_of_images = slice_count / mpsnn_slices(channels);
         Ref<ReadCount> read_count;
         if (parent->read_count) {
-            parent->read_count->require_usable(parent->read_count->scope().get(), "parent_image");
+            parent->read_count->require_live("parent_image");
             read_count = ReadCount::create(parent->read_count->scope(), parent->read_count);
         }
         Native native =

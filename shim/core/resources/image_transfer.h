@@ -13,7 +13,7 @@ struct HostLayout {
     bool is_dense() const {
         return channel == unit && column == size.channels * unit && row == size.width * column;
     }
-    uint64_t dense_bytes() const { return size.width * size.height * size.channels * unit; }
+    uint64_t dense_bytes() const { return element_count(size) * unit; }
     // The number of bytes from the first element to the end of the last.
     uint64_t span() const;
     void gather(const void *strided, void *dense) const;

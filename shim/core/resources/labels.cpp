@@ -35,7 +35,7 @@ mpsnn_labels_source checked_sizes(const mpsnn_size *loss_size, const mpsnn_size 
 
 // Computes Labels::min_normalized_channels.
 uint64_t normalized_from(const mpsnn_labels_source &source) {
-    const size_t channels = source.size.channels, count = source.size.width * source.size.height * channels;
+    const size_t channels = source.size.channels, count = element_count(source.size);
     size_t used = 0;
     for (size_t first = 0; first < count; first += channels) {
         const float *labels = source.labels + first,
@@ -122,7 +122,7 @@ Value Labels::get(mpsnn_property property) {
     }
 }
 
-void Labels::require_fit(CommandBuffer &commands, uint32_t reduction, const mpsnn_size &prediction) const {
+void Labels::require_fit(CommandBuffer &commands, const mpsnn_op &op, const mpsnn_size &prediction) const {
     labels->require_source(commands, "the labels' image");
     if (weights)
         weights->require_source(commands, "the labels' weights image");
@@ -135,7 +135,9 @@ void Labels::require_fit(CommandBuffer &commands, uint32_t reduction, const mpsn
             "the labels are ", given, " (width x height x channels); they must be the source's ", prediction,
             ", or have its channels padded up to the next multiple of 4");
     const mpsnn_size &size = loss->descriptor.size;
-    const bool reduces = reduction != MPSNN_REDUCTION_NONE;
+    const mpsnn_node_parameters &p = op.parameters;
+    const bool reduces =
+        (op.family == MPSNN_FAMILY_LOSS ? p.loss.reduction : p.yolo.reduction) != MPSNN_REDUCTION_NONE;
     require(covers(size) || (reduces && size == scalar), "the labels' loss_image_size is ", size,
             "; it must be ", reduces ? "1x1x1 or " : "", "the source's ", prediction,
             reduces ? "" : " when nothing is reduced");

@@ -90,16 +90,15 @@ Matrix::Matrix(uint32_t object_kind, Ref<Buffer> its_buffer, uint64_t its_offset
 
 Value Matrix::get(mpsnn_property property) {
     const bool is_vector = kind == MPSNN_KIND_VECTOR;
-    const auto only = [](bool applies, uint64_t value) { return applies ? Value(value) : Value(); };
     switch (property) {
-    case MPSNN_PROPERTY_ROWS: return only(!is_vector, descriptor.rows);
-    case MPSNN_PROPERTY_COLUMNS: return only(!is_vector, descriptor.columns);
-    case MPSNN_PROPERTY_MATRICES: return only(!is_vector, descriptor.matrices);
-    case MPSNN_PROPERTY_ROW_BYTES: return only(!is_vector, descriptor.row_bytes);
-    case MPSNN_PROPERTY_MATRIX_BYTES: return only(!is_vector, descriptor.matrix_bytes);
-    case MPSNN_PROPERTY_LENGTH: return only(is_vector, descriptor.columns);
-    case MPSNN_PROPERTY_VECTORS: return only(is_vector, descriptor.matrices);
-    case MPSNN_PROPERTY_VECTOR_BYTES: return only(is_vector, descriptor.matrix_bytes);
+    case MPSNN_PROPERTY_ROWS: return only_if(!is_vector, descriptor.rows);
+    case MPSNN_PROPERTY_COLUMNS: return only_if(!is_vector, descriptor.columns);
+    case MPSNN_PROPERTY_MATRICES: return only_if(!is_vector, descriptor.matrices);
+    case MPSNN_PROPERTY_ROW_BYTES: return only_if(!is_vector, descriptor.row_bytes);
+    case MPSNN_PROPERTY_MATRIX_BYTES: return only_if(!is_vector, descriptor.matrix_bytes);
+    case MPSNN_PROPERTY_LENGTH: return only_if(is_vector, descriptor.columns);
+    case MPSNN_PROPERTY_VECTORS: return only_if(is_vector, descriptor.matrices);
+    case MPSNN_PROPERTY_VECTOR_BYTES: return only_if(is_vector, descriptor.matrix_bytes);
     case MPSNN_PROPERTY_DATA_TYPE: return descriptor.data_type;
     case MPSNN_PROPERTY_OFFSET: return offset;
     case MPSNN_PROPERTY_DATA: return buffer;

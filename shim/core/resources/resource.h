@@ -33,7 +33,9 @@ public:
     static Ref<Buffer> create(const Owner &owner, uint64_t length, const Ref<ReadCount> &read_count,
                               const char *name = "length");
     static Ref<Buffer> create(const Ref<Device> &device, uint64_t length, uint64_t options);
-    Buffer(Ref<Device> owner, Native native, uint64_t bytes, uint32_t mode, void *memory);
+    // A buffer with a read count is temporary and private, whatever `mode` and `memory` say.
+    Buffer(Ref<Device> owner, Native native, uint64_t bytes, Ref<ReadCount> its_read_count,
+           uint32_t mode = MPSNN_STORAGE_MODE_PRIVATE, void *memory = nullptr);
     Value get(mpsnn_property property) override;
     std::vector<Ref<Storage>> storages() const override { return {storage}; }
     uint64_t resource_size() const override { return length; }

@@ -79,9 +79,8 @@ public:
         run(training, outputs);
         if (is_gradient_)
             training.clear();
-        std::vector<Native> made[2];
-        take_each(2, [&](size_t i) { made[i] = adopt_all(i == 0 ? training : outputs); });
-        publish_states(made[0], made[1]);
+        const auto [new_training, new_outputs] = adopt_all(training, outputs);
+        publish_states(new_training, new_outputs);
         for (const auto &[read_count, reads] : reads_)
             read_count->add(-static_cast<int64_t>(reads));
     }
@@ -240,8 +239,7 @@ private:
         if (steps_ > 0 && is_gradient_)
             require(input_->step.previous == training_states_.back()->step.number, name,
                     " is not of the step after this pass's last; take it from the gradient pass of the next "
-                    "chunk, "
-                    "whose forward pass was given this chunk's state");
+                    "chunk, whose forward pass was given this chunk's state");
         else if (steps_ > 0)
             require(input_->step.rows >= sources_[0].rows, name, " has ", input_->step.rows,
                     " rows; it must have at least the ", sources_[0].rows, " of ", sources_[0].name);
@@ -263,19 +261,18 @@ private:
             views_of(sources_),      views_of(source_gradients_),
             views_of(destinations_), views_of(backward_destinations_),
             views_of(weights_),      views_of(weight_gradients_)};
-        const auto array = [](auto &items) { return items.empty() ? nullptr : items.data(); };
         const mpsnn_rnn_encoding encoding{given_.pass,
                                           steps_,
-                                          array(views[0]),
-                                          array(views[1]),
-                                          array(views[2]),
-                                          array(views[3]),
-                                          array(views[4]),
-                                          array(views[5]),
+                                          data_or_null(views[0]),
+                                          data_or_null(views[1]),
+                                          data_or_null(views[2]),
+                                          data_or_null(views[3]),
+                                          data_or_null(views[4]),
+                                          data_or_null(views[5]),
                                           weights_.size(),
-                                          array(training),
+                                          data_or_null(training),
                                           input_ ? input_->native.get() : nullptr,
-                                          array(outputs),
+                                          data_or_null(outputs),
                                           outputs.size(),
                                           layer_.training_states_are_temporary,
                                           layer_.outputs_are_temporary,

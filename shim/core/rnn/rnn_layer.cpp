@@ -53,10 +53,8 @@ std::vector<mpsnn_rnn_cell> flatten(const std::vector<LoadedCell> &cells) {
 Ref<Matrix> BackendMatrix::matrix(const Ref<Device> &device, const Ref<ReadCount> &read_count) const {
     if (!made.view.buffer)
         return nullptr;
-    auto holder = std::make_shared<Buffer>(
-        device, buffer, made.length, read_count ? uint32_t{MPSNN_STORAGE_MODE_PRIVATE} : made.storage_mode,
-        read_count ? nullptr : made.contents);
-    holder->read_count = read_count;
+    auto holder =
+        std::make_shared<Buffer>(device, buffer, made.length, read_count, made.storage_mode, made.contents);
     return std::make_shared<Matrix>(MPSNN_KIND_MATRIX, std::move(holder), made.view.offset, made.view.shape,
                                     nullptr);
 }

@@ -7,7 +7,7 @@ using namespace core;
 std::vector<MatrixWindow> RecurrentLayer::find_weight_list(const mpsnn_matrix *handles, size_t count,
                                                            bool is_weights, const CommandBuffer &commands,
                                                            const char *name) const {
-    constexpr const char *advice = ", as in a set that the layer made";
+    constexpr const char *advice = ", as in a list that the layer made";
     require_array(handles, count, name);
     require(count == layout.size(), name, " has ", count, " matrices; it must have ", layout.size(), advice);
     std::vector<MatrixWindow> weight_list;
@@ -55,7 +55,7 @@ void copy_weights(const RecurrentLayer &layer, const Ref<CommandBuffer> &command
     for (const MatrixWindow &each : weight_list) {
         if (each.shape().data_type != MPSNN_DATA_TYPE_FLOAT32)
             fail(MPSNN_ERROR_TYPE, each.name,
-                 " has data_type FLOAT16; only a FLOAT32 set can be copied, and for "
+                 " has data_type FLOAT16; only FLOAT32 matrices can be copied, and for "
                  "weights that takes use_float32_weights and float32 data sources");
         require(each.matrix->offset == 0, each.name, " has offset ", each.matrix->offset,
                 "; Apple's copy ignores that, so it must be 0");

@@ -38,6 +38,12 @@ private:
     Ref<Object> inner_; // null if this wrapper directly wraps the root
 };
 
+Ref<CommandBuffer> find_root(mpsnn_handle handle) {
+    const Ref<Object> object = find_object(handle, "command_buffer");
+    const auto wrapper = std::dynamic_pointer_cast<CommandBufferWrapper>(object);
+    return wrapper ? *wrapper->root : cast<CommandBuffer>(object, "command_buffer");
+}
+
 // Drops the lock while it waits for committed buffers to finish.
 void wait_for_capacity(QueueCounters &counters) {
     counters.signal.wait(Condition::Deadline(-1), [&] { return counters.committed < max_committed; });
@@ -194,13 +200,8 @@ Ref<CommandBuffer> CommandBuffer::commit_and_continue() {
     return next;
 }
 
-Ref<CommandBuffer> root_of(const Ref<Object> &object, const char *name) {
-    const auto wrapper = std::dynamic_pointer_cast<CommandBufferWrapper>(object);
-    return wrapper ? *wrapper->root : cast<CommandBuffer>(object, name);
-}
-
 Ref<CommandBuffer> find_open_commands(mpsnn_handle handle) {
-    auto commands = root_of(find_object(handle, "command_buffer"), "command_buffer");
+    auto commands = find_root(handle);
     commands->require_open();
     return commands;
 }
@@ -238,7 +239,7 @@ mpsnn_status mpsnn_command_buffer_commit(mpsnn_command_buffer commands) {
 
 mpsnn_status mpsnn_command_buffer_discard(mpsnn_command_buffer commands) {
     return call("MTLCommandBuffer.discard", [&] {
-        const auto root = root_of(find_object(commands, "command_buffer"), "command_buffer");
+        const auto root = find_root(commands);
         if (root->submission->stage() == Submission::Stage::Abandoned)
             return;
         root->require_idle();
@@ -255,7 +256,7 @@ mpsnn_status mpsnn_command_buffer_commit_and_continue(mpsnn_command_buffer comma
 
 mpsnn_status mpsnn_command_buffer_wait(mpsnn_command_buffer commands, double seconds) {
     return call("MTLCommandBuffer.wait_until_completed", [&] {
-        const auto root = root_of(find_object(commands, "command_buffer"), "command_buffer");
+        const auto root = find_root(commands);
         require_state(
             root->submission->stage() != Submission::Stage::Abandoned,
             "the command buffer has been discarded, so it never runs; take a new one from the queue");

@@ -69,7 +69,6 @@ private:
     Native finish_commit(bool continues);
 };
 
-Ref<CommandBuffer> root_of(const Ref<Object> &object, const char *name);
 // The open command buffer behind a handle, or the root of the MPSCommandBuffer behind it.
 Ref<CommandBuffer> find_open_commands(mpsnn_handle handle);
 
@@ -80,6 +79,7 @@ struct Owner {
     explicit Owner(Ref<CommandBuffer> temporary)
         : device(temporary->device), commands(std::move(temporary)) {}
     Ref<ReadCount> new_read_count() const { return commands ? ReadCount::create(commands->scope) : nullptr; }
+    void *native_commands() const { return commands ? commands->native.get() : nullptr; }
 
     Ref<Device> device;
     Ref<CommandBuffer> commands; // null for a permanent resource

@@ -63,6 +63,13 @@ std::vector<Native> adopt_all(const std::vector<void *> &objects) {
     return natives;
 }
 
+std::array<std::vector<Native>, 2> adopt_all(const std::vector<void *> &first,
+                                             const std::vector<void *> &second) {
+    std::array<std::vector<Native>, 2> natives;
+    take_each(2, [&](size_t i) { natives[i] = adopt_all(i == 0 ? first : second); });
+    return natives;
+}
+
 Value Device::get(mpsnn_property property) {
     switch (property) {
     case MPSNN_PROPERTY_NAME: return Text(properties.name);

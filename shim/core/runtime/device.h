@@ -34,6 +34,10 @@ void take_each(size_t count, const Take &take) {
 
 std::vector<Native> adopt_all(const std::vector<void *> &objects);
 
+// For a back-end call that returns two lists of objects.
+std::array<std::vector<Native>, 2> adopt_all(const std::vector<void *> &first,
+                                             const std::vector<void *> &second);
+
 template <size_t count>
 std::array<Native, count> adopt_all(const std::array<void *, count> &objects) {
     std::array<Native, count> natives;
@@ -47,6 +51,12 @@ Native make_native(Entry entry, Arguments... arguments) {
     void *object = nullptr;
     check(entry(arguments..., &object));
     return adopt(object);
+}
+
+// A back end takes an absent array as a null pointer.
+template <class Vector>
+auto data_or_null(Vector &items) {
+    return items.empty() ? nullptr : items.data();
 }
 
 // Devices last as long as the process.

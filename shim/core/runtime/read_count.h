@@ -38,6 +38,7 @@ public:
     void require_change(int64_t amount, const ArgumentName &name) const;
     void change(int64_t amount);
     void require_usable(const TemporaryScope *scope, const char *name) const;
+    void require_live(const char *name) const { require_usable(scope_.get(), name); }
     const Ref<TemporaryScope> &scope() const { return scope_; }
 
 private:
