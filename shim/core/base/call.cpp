@@ -67,7 +67,7 @@ ErrorContext::ErrorContext(const char *name) : outer_(std::exchange(error_contex
 ErrorContext::~ErrorContext() { error_context = outer_; }
 const char *ErrorContext::current() { return error_context; }
 
-void raise(mpsnn_status status, const std::string &message) {
+void throw_failure(mpsnn_status status, const std::string &message) {
     throw Failure{status, text(error_context, ": ", message)};
 }
 

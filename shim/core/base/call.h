@@ -55,11 +55,11 @@ private:
     const char *outer_;
 };
 
-[[noreturn]] void raise(mpsnn_status status, const std::string &message);
+[[noreturn]] void throw_failure(mpsnn_status status, const std::string &message);
 
 template <class... Parts>
 [[noreturn]] void fail(mpsnn_status status, const Parts &...parts) {
-    raise(status, text(parts...));
+    throw_failure(status, text(parts...));
 }
 
 template <class... Parts>

@@ -22,9 +22,9 @@ Span CpuUpdates::copy_for_cpu(CommandBuffer &commands, const Span &span) {
     return copy;
 }
 
-void CpuUpdates::start_from(GraphIR::LayerWeights loaded) {
+void CpuUpdates::reset(GraphIR::LayerWeights loaded) {
     is_changed_.assign(loaded.size(), false);
-    installed_ = layers_ = std::move(loaded);
+    loaded_ = layers_ = std::move(loaded);
 }
 
 CpuUpdates::Job CpuUpdates::data_source_update(const GraphIR::Op &op, uint32_t update_kind,
@@ -76,9 +76,9 @@ void CpuUpdates::schedule(CommandBuffer &commands, std::vector<Job> jobs) {
                 } catch (...) {
                     submission->update_failure = std::current_exception();
                 }
-            submission->updates_due--;
+            submission->pending_cpu_updates--;
         });
-    submission->updates_due++;
+    submission->pending_cpu_updates++;
 }
 
 void CpuUpdates::wait() {
@@ -88,7 +88,7 @@ void CpuUpdates::wait() {
     require_state(last->stage() != Submission::Stage::Open,
                   "the graph updates on the CPU, and its last encode is in an uncommitted command buffer; "
                   "commit that first, or discard it");
-    if (last->stage() != Submission::Stage::Abandoned)
+    if (last->stage() != Submission::Stage::Discarded)
         last->wait(Submission::Stage::HandlersDone, Condition::Deadline(-1));
     last_ = nullptr;
     last->report_update_failure();
@@ -103,9 +103,9 @@ const GraphIR::LayerWeights *CpuUpdates::load_changed(const GraphIR &ir) {
             loaded[i] = ir.reload_layer(i);
     // A gradient node with its own data source also trains the forward node, as it does on the GPU.
     for (const GraphIR::Op &op : ir.ops)
-        if (op.updates && loaded[op.flat.layer] != installed_[op.flat.layer])
+        if (op.updates && loaded[op.flat.layer] != loaded_[op.flat.layer])
             loaded[ir.ops[op.flat.forward].flat.layer] = loaded[op.flat.layer];
-    start_from(std::move(loaded));
+    reset(std::move(loaded));
     return &layers_;
 }
 

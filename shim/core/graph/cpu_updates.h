@@ -15,8 +15,8 @@ public:
         std::function<void(CpuUpdates &)> run;
     };
 
-    explicit CpuUpdates(GraphIR::LayerWeights loaded) { start_from(std::move(loaded)); }
-    void start_from(GraphIR::LayerWeights loaded);
+    explicit CpuUpdates(GraphIR::LayerWeights loaded) { reset(std::move(loaded)); }
+    void reset(GraphIR::LayerWeights loaded);
 
     // Calls the data source's update on the CPU. The states must be permanent copies.
     static Job data_source_update(const GraphIR::Op &op, uint32_t update_kind,
@@ -34,7 +34,7 @@ public:
     const GraphIR::LayerWeights *load_changed(const GraphIR &ir);
 
 private:
-    GraphIR::LayerWeights installed_, layers_; // as last loaded, and with the GPU's updates since then
+    GraphIR::LayerWeights loaded_, layers_; // as last loaded, and with the GPU's updates since then
     std::vector<bool> is_changed_;
     Ref<Submission> last_;
 };

@@ -23,7 +23,7 @@ Graph::Graph(const Ref<Device> &owner, const ImageNodes &results, const std::vec
     const auto loaded = ir_.load_layers();
     build(loaded);
     if (std::any_of(ir_.ops.begin(), ir_.ops.end(), std::mem_fn(&GraphIR::Op::updates_on_cpu)))
-        on_cpu_ = std::make_shared<CpuUpdates>(loaded);
+        cpu_updates_ = std::make_shared<CpuUpdates>(loaded);
 }
 
 void Graph::build(const GraphIR::LayerWeights &loaded) {
@@ -42,8 +42,8 @@ void Graph::reseed(const Tuple &seeds) {
         return;
     require_idle();
     const ScopedCounter in_use(is_in_use_);
-    if (on_cpu_)
-        on_cpu_->wait();
+    if (cpu_updates_)
+        cpu_updates_->wait();
     const auto loaded = ir_.load_layers();
     ir_.set_dropout_seeds(seeds);
     try {
@@ -53,8 +53,8 @@ void Graph::reseed(const Tuple &seeds) {
         throw;
     }
     shared_.invalidate();
-    if (on_cpu_)
-        on_cpu_->start_from(loaded);
+    if (cpu_updates_)
+        cpu_updates_->reset(loaded);
     Labelled::set(MPSNN_PROPERTY_LABEL, Text(label));
 }
 
@@ -97,25 +97,25 @@ void Graph::require_idle() const {
                   "to this callback; wait until that returns");
 }
 
-void Graph::install(const GraphIR::LayerWeights &layers) {
+void Graph::reload_backend(const GraphIR::LayerWeights &layers) {
     shared_.invalidate();
     check(unlocked([&] { return backend().graph_reload(native.get(), for_backend(layers).data()); }));
 }
 
 void Graph::reload() {
     require_idle();
-    if (shared_.are_all() && !on_cpu_)
+    if (shared_.are_all() && !cpu_updates_)
         return shared_.invalidate();
     require_state(!work_.has_uncommitted(),
                   "the graph is encoded in an uncommitted command buffer; commit that first, or discard it");
     const ScopedCounter in_use(is_in_use_);
     work_.wait(Condition::Deadline(-1));
-    if (on_cpu_)
-        on_cpu_->wait();
+    if (cpu_updates_)
+        cpu_updates_->wait();
     const auto loaded = ir_.load_layers();
-    install(loaded);
-    if (on_cpu_)
-        on_cpu_->start_from(loaded);
+    reload_backend(loaded);
+    if (cpu_updates_)
+        cpu_updates_->reset(loaded);
 }
 
 std::vector<mpsnn_image_shape> Graph::infer_shapes(const mpsnn_image_shape *sources, size_t count) const {

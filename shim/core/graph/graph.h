@@ -35,13 +35,13 @@ private:
     void require_idle() const;
     void build(const GraphIR::LayerWeights &loaded);
     void reseed(const Tuple &seeds);
-    void install(const GraphIR::LayerWeights &layers);
+    void reload_backend(const GraphIR::LayerWeights &layers);
 
     GraphIR ir_;
     NodeKernels kernels_;
     SharedLayers shared_;
     CommitCounter random_position_{CommitCounter::Kind::Stream};
-    Ref<CpuUpdates> on_cpu_; // null unless some layer is updated on the CPU
+    Ref<CpuUpdates> cpu_updates_; // null unless some layer is updated on the CPU
     bool is_in_use_ = false;
     PendingWork work_;
 };

@@ -118,9 +118,10 @@ Images call_allocator(const EncodeContext &ctx, const Shapes &shapes, uint32_t i
         ctx.kernels.of(producer, shapes)->call_allocator(allocator, ctx.given_commands, wanted, ctx.batch);
     for (const auto &each : images) {
         const mpsnn_image_descriptor &d = each->descriptor;
-        require(d.size == wanted.size && d.format == wanted.format && d.number_of_images == 1, allocated,
-                " is ", describe(d.size, d.format), " with number_of_images ", d.number_of_images,
-                "; it must be one image of the descriptor's ", describe(wanted.size, wanted.format));
+        require(d.size == wanted.size && d.format == wanted.format && d.number_of_images == 1,
+                allocated_image, " is ", describe(d.size, d.format), " with number_of_images ",
+                d.number_of_images, "; it must be one image of the descriptor's ",
+                describe(wanted.size, wanted.format));
     }
     return images;
 }
@@ -134,8 +135,8 @@ void require_allocated(const EncodeContext &ctx, const Images &outputs, const Im
             in_use.insert(image->storage.get());
     for (const auto &image : outputs)
         if (image) {
-            image->require_destination(*ctx.commands, allocated);
-            require(in_use.insert(image->storage.get()).second, allocated,
+            image->require_destination(*ctx.commands, allocated_image);
+            require(in_use.insert(image->storage.get()).second, allocated_image,
                     " shares its storage with a source or another result; each must have its own");
         }
 }

@@ -98,7 +98,7 @@ public:
                                 &labels[i * batch_], batch_);
         }
         std::vector<void *> images = natives_of(outputs_, commands_), states(ir_.made_state_count * batch_);
-        WeightUpdates updates(ctx_, shapes_, graph_.on_cpu_.get(), graph_.shared_);
+        WeightUpdates updates(ctx_, shapes_, graph_.cpu_updates_.get(), graph_.shared_);
         const mpsnn_graph_encoding encoding{static_cast<uint32_t>(batch_),
                                             settings_.format,
                                             graph_.options,
@@ -234,10 +234,10 @@ void Graph::encode(mpsnn_command_buffer commands, const mpsnn_graph_arguments &a
     auto labels = find_all<Labels>(a.source_states, a.source_state_count, "a source state");
     const ScopedCounter in_use(is_in_use_);
     const ScopedCounter nested(ctx.commands->encodes_in_progress);
-    if (on_cpu_) {
-        on_cpu_->wait();
-        if (const GraphIR::LayerWeights *layers = on_cpu_->load_changed(ir_))
-            install(*layers);
+    if (cpu_updates_) {
+        cpu_updates_->wait();
+        if (const GraphIR::LayerWeights *layers = cpu_updates_->load_changed(ir_))
+            reload_backend(*layers);
     }
     Encode encode(*this, ctx, std::move(labels));
     encode.require_operands();

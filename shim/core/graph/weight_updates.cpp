@@ -158,7 +158,7 @@ mpsnn_weight_buffers WeightUpdates::update(const GraphIR::Op &op, uint32_t updat
     if (!result)
         return {};
     returned_.push_back(result);
-    if (!shared_.did_update(op, pair_of(update_kind), result, commands_) && on_cpu_)
+    if (!shared_.did_update(op, pair_of(update_kind), result, commands_) && cpu_updates_)
         jobs_.push_back(CpuUpdates::track_gpu_update(commands_, op.flat.layer, update_kind, *result));
     return buffers_of(*result, *ctx_.ir.spec_of(op), commands_);
 }
@@ -223,8 +223,8 @@ Ref<ParameterState> WeightUpdates::call_normalization_update(const GraphIR::Op &
 void WeightUpdates::finish() {
     for (const auto &state : returned_)
         count_reads({state.get()});
-    if (on_cpu_)
-        on_cpu_->schedule(commands_, std::move(jobs_));
+    if (cpu_updates_)
+        cpu_updates_->schedule(commands_, std::move(jobs_));
 }
 
 void WeightUpdates::report_failure() const {

@@ -12,8 +12,9 @@ namespace core {
 class WeightUpdates {
 public:
     // `cpu_updates` is null unless some layer of the graph is updated on the CPU.
-    WeightUpdates(const EncodeContext &ctx, const Shapes &shapes, CpuUpdates *on_cpu, SharedLayers &shared)
-        : ctx_(ctx), shapes_(shapes), commands_(*ctx.commands), on_cpu_(on_cpu), shared_(shared) {}
+    WeightUpdates(const EncodeContext &ctx, const Shapes &shapes, CpuUpdates *cpu_updates,
+                  SharedLayers &shared)
+        : ctx_(ctx), shapes_(shapes), commands_(*ctx.commands), cpu_updates_(cpu_updates), shared_(shared) {}
 
     static void hook(void *context, uint32_t op, uint32_t update_kind, const mpsnn_state_parts *states,
                      size_t count, mpsnn_weight_buffers *result) noexcept;
@@ -61,7 +62,7 @@ private:
     const EncodeContext &ctx_;
     const Shapes &shapes_;
     CommandBuffer &commands_;
-    CpuUpdates *const on_cpu_;
+    CpuUpdates *const cpu_updates_;
     SharedLayers &shared_;
     std::map<std::pair<const DataSource *, uint32_t>, Accumulated> accumulated_;
     bool has_encoded_ = false;

@@ -11,14 +11,14 @@ int64_t checked_offset(uint64_t bits, const std::string &name, const char *field
     return value;
 }
 
-Value of_source(SourceSettings &s, mpsnn_property property) {
+Value get_source_property(SourceSettings &s, mpsnn_property property) {
     switch (property) {
     case MPSNN_PROPERTY_KERNEL_OFFSET:
         return Tuple{static_cast<uint64_t>(s.x), static_cast<uint64_t>(s.y), s.first_image};
     case MPSNN_PROPERTY_EDGE_MODE: return s.edge_mode;
     case MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_OFFSET: return s.first_channel;
     case MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_MAX_COUNT: return s.max_channel_count;
-    default: const uint64_t *field = field_of(s.window, property); return field ? *field : Value();
+    default: const uint64_t *field = window_field(s.window, property); return field ? *field : Value();
     }
 }
 
@@ -73,7 +73,7 @@ mpsnn_neuron CnnKernel::neuron() const {
     return spec && !spec->is_normalization() ? spec->convolution.neuron : Kernel::neuron();
 }
 
-Value CnnKernel::of_layer(mpsnn_property property) const {
+Value CnnKernel::get_weights_property(mpsnn_property property) const {
     const WeightsSpec &spec = *settings.spec;
     const mpsnn_convolution &c = spec.convolution;
     const bool normalizes = spec.is_normalization();
@@ -92,12 +92,12 @@ Value CnnKernel::of_layer(mpsnn_property property) const {
     }
 }
 
-uint64_t *CnnKernel::stride_of(mpsnn_property property) {
+uint64_t *CnnKernel::stride_field(mpsnn_property property) {
     const bool is_x = property == MPSNN_PROPERTY_PRIMARY_STRIDE_IN_PIXELS_X ||
                       property == MPSNN_PROPERTY_SECONDARY_STRIDE_IN_PIXELS_X,
                is_y = property == MPSNN_PROPERTY_PRIMARY_STRIDE_IN_PIXELS_Y ||
                       property == MPSNN_PROPERTY_SECONDARY_STRIDE_IN_PIXELS_Y;
-    if (!settings.is_binary || (!is_x && !is_y))
+    if (!settings.has_two_sources || (!is_x && !is_y))
         return nullptr;
     const bool is_secondary = property >= MPSNN_PROPERTY_SECONDARY_STRIDE_IN_PIXELS_X;
     if (settings.is(MPSNN_FAMILY_ARITHMETIC)) {
@@ -113,7 +113,7 @@ Value CnnKernel::get(mpsnn_property property) {
     KernelSettings &k = settings;
     switch (property) {
     case MPSNN_PROPERTY_PADDING: return k.operation.padding;
-    case MPSNN_PROPERTY_PADDING_CONTEXT: return k.operation.custom_padding.token();
+    case MPSNN_PROPERTY_PADDING_CONTEXT: return k.operation.custom_padding.context_id();
     case MPSNN_PROPERTY_IMAGE_IS_TEMPORARY:
     case MPSNN_PROPERTY_ALLOCATOR_CONTEXT: return k.allocation.get(property);
     case MPSNN_PROPERTY_CLIP_RECT: return Tuple(k.clip.begin(), k.clip.end());
@@ -127,21 +127,21 @@ Value CnnKernel::get(mpsnn_property property) {
                    : Value();
     default: break;
     }
-    if (const uint64_t *stride = stride_of(property))
+    if (const uint64_t *stride = stride_field(property))
         return *stride;
     const size_t source = property / MPSNN_PROPERTY_SECONDARY;
     Value value = source < k.sources.size()
-                      ? of_source(k.sources[source], property % MPSNN_PROPERTY_SECONDARY)
+                      ? get_source_property(k.sources[source], property % MPSNN_PROPERTY_SECONDARY)
                       : Value();
     if (!value.exists() && k.spec)
-        value = of_layer(property);
+        value = get_weights_property(property);
     return value.exists() ? value : Kernel::get(property);
 }
 
-std::string CnnKernel::name_of(mpsnn_property property) const {
+std::string CnnKernel::writable_property_name(mpsnn_property property) const {
     const auto paired = [&](const char *name) {
         const size_t source = property / MPSNN_PROPERTY_SECONDARY;
-        return settings.is_binary ? text(source ? "secondary_" : "primary_", name)
+        return settings.has_two_sources ? text(source ? "secondary_" : "primary_", name)
                : settings.is(MPSNN_FAMILY_BASE, MPSNN_BASE_MULTIARY) ? text(name, "[", source, "]")
                                                                      : name;
     };
@@ -165,7 +165,7 @@ std::string CnnKernel::name_of(mpsnn_property property) const {
 }
 
 void CnnKernel::set_offset(mpsnn_property property, const Value &value) {
-    const std::string name = name_of(property);
+    const std::string name = writable_property_name(property);
     const auto *offset = std::get_if<Tuple>(&value.held);
     if (!offset) {
         settings.kernel_offset[property - MPSNN_PROPERTY_KERNEL_OFFSET_X] =
@@ -199,7 +199,7 @@ Images CnnKernel::call_allocator(Callback<mpsnn_allocator> allocator, const Ref<
         return allocator.function(allocator.context, borrowed_commands, &descriptor, borrowed_kernel,
                                   handles.data(), count);
     });
-    return find_all<Image>(handles.data(), count, allocated);
+    return find_all<Image>(handles.data(), count, allocated_image);
 }
 
 } // namespace core

@@ -29,7 +29,7 @@ struct KernelSettings {
     bool is_batch_norm() const { return operation.is_batch_norm(); }
     bool is_gradient() const { return operand.has_value(); }
     bool is_transposed() const {
-        return !is_binary && is(MPSNN_FAMILY_CONVOLUTION, MPSNN_CONVOLUTION_TRANSPOSE);
+        return !has_two_sources && is(MPSNN_FAMILY_CONVOLUTION, MPSNN_CONVOLUTION_TRANSPOSE);
     }
     void set_weights_spec(const WeightsSpec &its_spec);
     // Sets a source's offsets from the padding in `geometry`.
@@ -39,7 +39,7 @@ struct KernelSettings {
 
     NodeSettings operation;
     std::vector<SourceSettings> sources;
-    bool is_binary = false;
+    bool has_two_sources = false;
     std::optional<uint32_t> operand; // set only in a stand-alone gradient kernel
     std::optional<WeightsSpec> spec;
     Clip clip = no_clip;
@@ -52,7 +52,7 @@ struct KernelSettings {
 
 uint32_t checked_edge_mode(const NodeSettings &settings, uint64_t mode, const std::string &name);
 
-constexpr const char *allocated = "an image that an allocator returned";
+constexpr const char *allocated_image = "an image that an allocator returned";
 
 class CnnKernel : public Kernel {
 public:
@@ -70,14 +70,14 @@ public:
 
 protected:
     // The name of a property that is writable in Apple's base classes, convolutions or normalizations, or "".
-    std::string name_of(mpsnn_property property) const;
+    std::string writable_property_name(mpsnn_property property) const;
     // Sets the `offset` of any source, or kernel_offset_x or kernel_offset_y.
     void set_offset(mpsnn_property property, const Value &value);
     // The field that stores a pixel stride of a kernel with two sources, or null for any other property.
-    uint64_t *stride_of(mpsnn_property property);
+    uint64_t *stride_field(mpsnn_property property);
 
 private:
-    Value of_layer(mpsnn_property property) const;
+    Value get_weights_property(mpsnn_property property) const;
 };
 
 } // namespace core

@@ -4,18 +4,18 @@
 namespace core {
 namespace {
 
-constexpr const char *of_batches = "MPSCNNBatchNormalizationState",
-                     *of_dropout = "MPSCNNDropoutGradientState";
+constexpr const char *batch_norm_class = "MPSCNNBatchNormalizationState",
+                     *dropout_class = "MPSCNNDropoutGradientState";
 
 const char *class_of(const NodeSettings &s) {
-    constexpr const char *normalizations[] = {of_batches, "MPSCNNInstanceNormalizationGradientState",
+    constexpr const char *normalizations[] = {batch_norm_class, "MPSCNNInstanceNormalizationGradientState",
                                               "MPSCNNGroupNormalizationGradientState"};
     switch (s.family->id) {
     case MPSNN_FAMILY_CONVOLUTION:
         return s.kind == MPSNN_CONVOLUTION_TRANSPOSE ? "MPSCNNConvolutionTransposeGradientState"
                                                      : "MPSCNNConvolutionGradientState";
     case MPSNN_FAMILY_NORMALIZATION: return normalizations[s.kind];
-    case MPSNN_FAMILY_DROPOUT: return of_dropout;
+    case MPSNN_FAMILY_DROPOUT: return dropout_class;
     case MPSNN_FAMILY_ARITHMETIC: return "MPSCNNArithmeticGradientState";
     default: return "MPSNNGradientState";
     }
@@ -48,15 +48,15 @@ GradientState::GradientState(const NodeSettings &forward, Ref<Kernel> its_kernel
     : State(class_of(forward), its_kernel->device), family(forward.family->id), node_kind(forward.kind),
       spans(std::move(its_spans)), kernel_(std::move(its_kernel)), source_(source) {
     read_count = std::move(its_read_count);
-    list_parts();
+    update_parts();
 }
 
-void GradientState::hold(Native object) {
+void GradientState::attach_native(Native object) {
     native = std::move(object);
     if (read_count)
         read_count->attach(native, nullptr);
-    whole_ = std::make_shared<Storage>(Storage::Kind::State, native,
-                                       read_count ? MPSNN_STORAGE_MODE_PRIVATE : MPSNN_STORAGE_MODE_MANAGED);
+    opaque_storage_ = std::make_shared<Storage>(
+        Storage::Kind::State, native, read_count ? MPSNN_STORAGE_MODE_PRIVATE : MPSNN_STORAGE_MODE_MANAGED);
 }
 
 Spans GradientState::query_spans(const mpsnn_op &op, const WeightsSpec &spec) const {
@@ -75,10 +75,10 @@ Ref<GradientState> GradientState::exported(const GraphIR &ir, uint32_t index, co
     const auto state =
         std::make_shared<GradientState>(op.settings, std::move(kernel), shapes.size(op.sources[0]), Spans{},
                                         is_temporary ? ReadCount::create(commands.scope) : nullptr);
-    state->hold(std::move(object));
+    state->attach_native(std::move(object));
     if (const WeightsSpec *spec = ir.spec_of(op)) {
-        state->spans = state->query_spans(op.described(), *spec);
-        state->list_parts();
+        state->spans = state->query_spans(op.for_backend(), *spec);
+        state->update_parts();
     }
     for (const auto &storage : state->storages()) {
         storage->written_by(commands);
@@ -88,7 +88,7 @@ Ref<GradientState> GradientState::exported(const GraphIR &ir, uint32_t index, co
     return state;
 }
 
-void GradientState::list_parts() {
+void GradientState::update_parts() {
     if (family == MPSNN_FAMILY_CONVOLUTION) // a convolution's weights go in a separate WeightsState
         spans[MPSNN_PART_WEIGHTS] = spans[MPSNN_PART_BIASES] = {};
     parts.clear();
@@ -98,9 +98,9 @@ void GradientState::list_parts() {
 }
 
 void GradientState::reset() {
-    require_class(is_of_batch_normalization(), of_batches, "state");
+    require_class(is_batch_norm(), batch_norm_class, "state");
     std::fill(spans.begin() + MPSNN_PART_MEAN, spans.end(), Span{});
-    list_parts();
+    update_parts();
 }
 
 Value GradientState::get(mpsnn_property property) {
@@ -118,10 +118,9 @@ Value GradientState::get(mpsnn_property property) {
     case MPSNN_PROPERTY_SOURCE_HEIGHT: return only_if(convolves, source_.height);
     case MPSNN_PROPERTY_GAMMA: return only_if(normalizes, spans[MPSNN_PART_WEIGHTS].buffer);
     case MPSNN_PROPERTY_BETA: return only_if(normalizes, spans[MPSNN_PART_BIASES].buffer);
-    case MPSNN_PROPERTY_SAMPLE_COUNT: return only_if(is_of_batch_normalization(), sample_count);
-    case MPSNN_PROPERTY_MEAN: return only_if(is_of_batch_normalization(), spans[MPSNN_PART_MEAN].buffer);
-    case MPSNN_PROPERTY_VARIANCE:
-        return only_if(is_of_batch_normalization(), spans[MPSNN_PART_VARIANCE].buffer);
+    case MPSNN_PROPERTY_SAMPLE_COUNT: return only_if(is_batch_norm(), sample_count);
+    case MPSNN_PROPERTY_MEAN: return only_if(is_batch_norm(), spans[MPSNN_PART_MEAN].buffer);
+    case MPSNN_PROPERTY_VARIANCE: return only_if(is_batch_norm(), spans[MPSNN_PART_VARIANCE].buffer);
     case MPSNN_PROPERTY_GRADIENT_FOR_GAMMA:
         return only_if(normalizes, spans[MPSNN_PART_WEIGHT_GRADIENT].buffer);
     case MPSNN_PROPERTY_GRADIENT_FOR_BETA: return only_if(normalizes, spans[MPSNN_PART_BIAS_GRADIENT].buffer);
@@ -130,12 +129,12 @@ Value GradientState::get(mpsnn_property property) {
 }
 
 std::vector<Ref<Storage>> GradientState::storages() const {
-    return whole_ && parts.empty() ? std::vector{whole_} : State::storages();
+    return opaque_storage_ && parts.empty() ? std::vector{opaque_storage_} : State::storages();
 }
 
 uint64_t GradientState::resource_size() const {
     uint64_t length = State::resource_size();
-    if (whole_ && parts.empty())
+    if (opaque_storage_ && parts.empty())
         check(backend().state_size(native.get(), &length));
     return length;
 }
@@ -149,7 +148,7 @@ void GradientState::require_gradients(const char *name) const {
 }
 
 void GradientState::require_written(const char *name) const {
-    require_state(!whole_ || whole_->has_contents(), name,
+    require_state(!opaque_storage_ || opaque_storage_->has_contents(), name,
                   " has never been written; encode its forward kernel into it first");
 }
 
@@ -169,7 +168,7 @@ mpsnn_status mpsnn_normalization_state_reset(mpsnn_state state) {
 mpsnn_status mpsnn_dropout_state_mask(mpsnn_state handle, void *bytes, size_t capacity, size_t *length) {
     return call("MPSCNNDropoutGradientState.mask_data", [&] {
         const auto state = find<GradientState>(handle, "state");
-        state->require_class(state->family == MPSNN_FAMILY_DROPOUT, of_dropout, "state");
+        state->require_class(state->family == MPSNN_FAMILY_DROPOUT, dropout_class, "state");
         state->require_cpu_access("the state");
         state->require_written("the state");
         require_array(bytes, capacity, "bytes");

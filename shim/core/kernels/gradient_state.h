@@ -37,7 +37,7 @@ public:
     std::vector<Ref<Storage>> storages() const override;
     uint64_t resource_size() const override;
     bool belongs_to(const Kernel &kernel) const { return kernel_.get() == &kernel; }
-    bool is_of_batch_normalization() const {
+    bool is_batch_norm() const {
         return family == MPSNN_FAMILY_NORMALIZATION && node_kind == MPSNN_NORMALIZATION_BATCH;
     }
     // Unless `holds`, fails with a message that asks for the class `wanted`.
@@ -54,13 +54,13 @@ public:
     uint64_t sample_count = 0; // for a batch normalization
 
 protected:
-    void list_parts();
+    void update_parts();
     // Takes the back end's state object, which is temporary if this state has a read count.
-    void hold(Native object);
+    void attach_native(Native object);
     // Asks the back end for the parts that exist so far.
     Spans query_spans(const mpsnn_op &op, const WeightsSpec &spec) const;
 
-    Ref<Storage> whole_; // stands for `native` while the state exposes no buffers
+    Ref<Storage> opaque_storage_; // stands for `native` while the state exposes no buffers
 
 private:
     const Ref<Kernel> kernel_;

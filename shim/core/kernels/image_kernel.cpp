@@ -33,7 +33,7 @@ void set_windows(KernelSettings &k, const mpsnn_window &window) {
         source.window = window;
 }
 
-void fuse(KernelSettings &k, const mpsnn_neuron &neuron) {
+void set_fused_neuron(KernelSettings &k, const mpsnn_neuron &neuron) {
     require_neuron(neuron);
     require(neuron.type == MPSNN_NEURON_NONE || can_fuse_neuron(k),
             "fused_neuron is given; only a batch normalization and its two gradients take one");
@@ -52,9 +52,11 @@ KernelSettings kernel_settings(const mpsnn_image_kernel &description) {
 
     KernelSettings k(settings_of(d, true), 1);
     const mpsnn_node_parameters &p = k.operation.parameters;
-    k.is_binary =
+    k.has_two_sources =
         d.is_gradient || k.operation.family->max_sources == 2 || k.is(MPSNN_FAMILY_BASE, MPSNN_BASE_BINARY);
-    k.sources.resize(k.is(MPSNN_FAMILY_BASE, MPSNN_BASE_MULTIARY) ? p.source_count : k.is_binary ? 2 : 1);
+    k.sources.resize(k.is(MPSNN_FAMILY_BASE, MPSNN_BASE_MULTIARY) ? p.source_count
+                     : k.has_two_sources                          ? 2
+                                                                  : 1);
     if (d.is_gradient)
         k.operand = d.operand;
     if (is_pooling(k))
@@ -70,7 +72,7 @@ KernelSettings kernel_settings(const mpsnn_image_kernel &description) {
     k.attributes.threshold = default_threshold;
     k.attributes.source_width = k.attributes.source_height = UINT64_MAX;
     k.attributes.gradient_option = MPSNN_CONVOLUTION_GRADIENT_OPTION_ALL;
-    fuse(k, description.fused_neuron);
+    set_fused_neuron(k, description.fused_neuron);
     return k;
 }
 
@@ -142,7 +144,7 @@ Value ImageKernel::get(mpsnn_property property) {
     switch (property) {
     case MPSNN_PROPERTY_SOURCE_COUNT: return k.sources.size();
     case MPSNN_PROPERTY_IS_STATE_MODIFIED: return modifies_state(k);
-    case MPSNN_PROPERTY_IS_RESULT_STATE_REUSED_ACROSS_BATCH: return makes_state(k) && shares_state(k);
+    case MPSNN_PROPERTY_IS_RESULT_STATE_REUSED_ACROSS_BATCH: return makes_state(k) && has_batch_state(k);
     case MPSNN_PROPERTY_APPEND_BATCH_BARRIER: return k.is(MPSNN_FAMILY_STATISTICS);
     case MPSNN_PROPERTY_OPERAND: return only_if(k.is_gradient(), k.operand.value_or(0));
     case MPSNN_PROPERTY_COMPUTE_LABEL_GRADIENTS:
@@ -162,7 +164,7 @@ Value ImageKernel::get(mpsnn_property property) {
     return value.exists() ? value : get_parameter(k.operation, property);
 }
 
-bool ImageKernel::set_of_source(mpsnn_property property, const Value &value) {
+bool ImageKernel::set_source_property(mpsnn_property property, const Value &value) {
     const size_t index = property / MPSNN_PROPERTY_SECONDARY;
     if (index >= settings.sources.size())
         return false;
@@ -173,24 +175,25 @@ bool ImageKernel::set_of_source(mpsnn_property property, const Value &value) {
     case MPSNN_PROPERTY_KERNEL_OFFSET_X:
     case MPSNN_PROPERTY_KERNEL_OFFSET_Y: set_offset(property, value); return true;
     case MPSNN_PROPERTY_EDGE_MODE:
-        source.edge_mode = checked_edge_mode(settings.operation, value.uint(), name_of(property));
+        source.edge_mode =
+            checked_edge_mode(settings.operation, value.uint(), writable_property_name(property));
         return true;
     case MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_OFFSET:
-        source.first_channel =
-            checked_channel_offset(value.uint(), settings.is(MPSNN_FAMILY_PAD), name_of(property));
+        source.first_channel = checked_channel_offset(value.uint(), settings.is(MPSNN_FAMILY_PAD),
+                                                      writable_property_name(property));
         return true;
     case MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_MAX_COUNT:
         source.max_channel_count = value.uint();
         return true;
     default: break;
     }
-    if (uint64_t *stride = stride_of(property); stride && !settings.is(MPSNN_FAMILY_ARITHMETIC)) {
-        require_range(value.uint(), 0, max_image_side, name_of(property).c_str());
+    if (uint64_t *stride = stride_field(property); stride && !settings.is(MPSNN_FAMILY_ARITHMETIC)) {
+        require_range(value.uint(), 0, max_image_side, writable_property_name(property).c_str());
         *stride = value.uint();
         return true;
     }
     mpsnn_window window = source.window;
-    uint64_t *field = field_of(window, plain);
+    uint64_t *field = window_field(window, plain);
     if (!field || !settings.is(MPSNN_FAMILY_BASE, MPSNN_BASE_MULTIARY))
         return false;
     *field = value.uint();
@@ -230,7 +233,7 @@ bool ImageKernel::set_attribute(mpsnn_property property, const Value &value) {
     }
 }
 
-bool ImageKernel::set_of_operation(mpsnn_property property, const Value &value) {
+bool ImageKernel::set_operation_property(mpsnn_property property, const Value &value) {
     NodeSettings changed = settings.operation;
     if (property == MPSNN_PROPERTY_PADDING) {
         require_padding(changed.padding = value.uint());
@@ -244,7 +247,7 @@ bool ImageKernel::set_of_operation(mpsnn_property property, const Value &value) 
         if (settings.is(MPSNN_FAMILY_FORWARD_LOSS) && given_bit(property) &&
             static_cast<float>(value.real()) != static_cast<float>(get(property).real()))
             changed.parameters.loss.given |= given_bit(property);
-        if (property == MPSNN_PROPERTY_FLAGS || field_of(settings.sources[0].window, property) ||
+        if (property == MPSNN_PROPERTY_FLAGS || window_field(settings.sources[0].window, property) ||
             !set_parameter(changed, settings.is_gradient(), property, value))
             return false;
     }
@@ -261,14 +264,15 @@ bool ImageKernel::set(mpsnn_property property, const Value &value) {
         std::copy_n(std::get<Tuple>(value.held).begin(), settings.clip.size(), settings.clip.begin());
         return true;
     case MPSNN_PROPERTY_DESTINATION_FEATURE_CHANNEL_OFFSET:
-        settings.first_channel = checked_channel_offset(value.uint(), false, name_of(property));
+        settings.first_channel =
+            checked_channel_offset(value.uint(), false, writable_property_name(property));
         return true;
     case MPSNN_PROPERTY_RANDOM_POSITION: random_position_.set(value.uint()); return true;
     case MPSNN_PROPERTY_RANDOM_SEEDS: reseed(std::get<Tuple>(value.held)[0]); return true;
     case MPSNN_PROPERTY_COMPUTE_LABEL_GRADIENTS: settings.operand = value.uint() != 0; return true;
     default:
-        return set_of_source(property, value) || set_attribute(property, value) ||
-               set_of_operation(property, value) || Kernel::set(property, value);
+        return set_source_property(property, value) || set_attribute(property, value) ||
+               set_operation_property(property, value) || Kernel::set(property, value);
     }
 }
 

@@ -7,7 +7,7 @@
 
 namespace core {
 
-struct Operands;
+struct KernelOperands;
 struct KernelInvocation;
 
 class ImageKernel final : public CnnKernel {
@@ -40,10 +40,10 @@ private:
     void require_pair(uint32_t pair) const;
     void encode_import(CommandBuffer &commands, uint32_t pair, const ParameterState &state);
     void refresh_weights(CommandBuffer &commands); // may drop the lock
-    bool set_of_source(mpsnn_property property, const Value &value);
+    bool set_source_property(mpsnn_property property, const Value &value);
     bool set_attribute(mpsnn_property property, const Value &value);
-    bool set_of_operation(mpsnn_property property, const Value &value);
-    mpsnn_image_descriptor size_destination(const Operands &operands);
+    bool set_operation_property(mpsnn_property property, const Value &value);
+    mpsnn_image_descriptor destination_descriptor(const KernelOperands &operands);
 
     const bool is_deprecated_class_;
     uint64_t source_depth_ = UINT64_MAX; // a pooling gradient reports this value and never uses it

@@ -12,14 +12,14 @@ namespace {
 void require_made_for(const KernelInvocation &invocation, const Kernel &kernel,
                       const Argument<KernelState> &states, size_t index) {
     const KernelSettings &k = invocation.settings;
-    const KernelInvocation &made = *states.all[index]->made_for;
-    require(k.is(MPSNN_FAMILY_STATISTICS) || states.all[index]->belongs_to(kernel), states.entry(index),
+    const KernelInvocation &made = *states.items[index]->made_for;
+    require(k.is(MPSNN_FAMILY_STATISTICS) || states.items[index]->belongs_to(kernel), states.entry(index),
             " was made by another kernel; make one with this kernel");
     for (size_t i = 0; i < k.sources.size(); i++)
         require(invocation.size_read(i) == made.size_read(i), states.entry(index),
                 " was made for a source of ", with_axes(made.size_read(i)), "; make one for this encode's ",
                 invocation.size_read(i));
-    require(k.is(MPSNN_FAMILY_STATISTICS) || invocation.is_empty() || invocation.is_like(made),
+    require(k.is(MPSNN_FAMILY_STATISTICS) || invocation.is_empty() || invocation.matches(made),
             states.entry(index),
             " was made for another destination size, offset, clip, edge mode, channel range or parameter; "
             "make it after the kernel has the settings of the encode");
@@ -27,9 +27,9 @@ void require_made_for(const KernelInvocation &invocation, const Kernel &kernel,
 
 } // namespace
 
-void Operands::require_live(const Device &device) const {
+void KernelOperands::require_live(const Device &device) const {
     const auto require_all = [&](const auto &argument) {
-        for (size_t i = 0; i < argument.all.size(); i++)
+        for (size_t i = 0; i < argument.items.size(); i++)
             argument.require_of(i, [&](const Resource &resource, const char *name) {
                 resource.require_device(device, name);
                 if (resource.read_count)
@@ -43,21 +43,22 @@ void Operands::require_live(const Device &device) const {
     require_all(source_states);
 }
 
-void Operands::require_states(const Kernel &kernel, const KernelInvocation &invocation,
-                              CommandBuffer &commands) const {
+void KernelOperands::require_states(const Kernel &kernel, const KernelInvocation &invocation,
+                                    CommandBuffer &commands) const {
     const KernelSettings &k = invocation.settings;
     const auto usable = [&](const KernelState &state, const char *name) {
         state.require_usable(commands, name);
     };
-    const size_t count = shares_state(k) ? 1 : batch;
+    const size_t count = has_batch_state(k) ? 1 : batch;
     for (size_t i = 0; source_states && i < count; i++) {
         source_states.require_of(i, usable);
-        if (!shares_state(k) && i - invocation.first_source[0] >= invocation.count)
+        if (!has_batch_state(k) && i - invocation.first_source[0] >= invocation.count)
             continue;
         source_states.require_of(
             i, [&](const KernelState &state, const char *name) { state.require_stage(k, name); });
-        KernelState &state = *source_states.all[i];
-        require(state.record() == recorded || state.record()->is_like(*recorded), source_states.entry(i),
+        KernelState &state = *source_states.items[i];
+        require(state.last_forward() == state_invocation || state.last_forward()->matches(*state_invocation),
+                source_states.entry(i),
                 " comes from an encode with other sizes or settings; it must be like the first of its batch");
         if (is_batch_norm_pass(k) && !k.is_gradient())
             require_made_for(invocation, kernel, source_states, i);
@@ -66,15 +67,15 @@ void Operands::require_states(const Kernel &kernel, const KernelInvocation &invo
     }
     for (size_t i = 0; destination_states && i < count; i++) {
         destination_states.require_of(i, usable);
-        const KernelState &state = *destination_states.all[i];
-        if (i == 0 || state.made_for != destination_states.all[i - 1]->made_for)
+        const KernelState &state = *destination_states.items[i];
+        if (i == 0 || state.made_for != destination_states.items[i - 1]->made_for)
             require_made_for(invocation, kernel, destination_states, i);
         if (state.reversed && !source_states)
             usable(*state.reversed, "the convolution's state for which destination_state was made");
     }
     for (size_t i = 0; labels && !invocation.is_empty() && i < invocation.count; i++)
         try {
-            const Labels &each = *labels.all[invocation.first_source[0] + i];
+            const Labels &each = *labels.items[invocation.first_source[0] + i];
             each.require_usable(commands, "labels");
             each.require_fit(commands, invocation.flat.op, invocation.flat.clip.size);
         } catch (Failure &failure) {
@@ -84,7 +85,7 @@ void Operands::require_states(const Kernel &kernel, const KernelInvocation &invo
 }
 
 // Views of one parent may be used together, unless their slices overlap.
-void Operands::require_no_overlap() const {
+void KernelOperands::require_no_overlap() const {
     struct Range {
         const Storage *storage;
         uint64_t begin, end;
@@ -99,11 +100,11 @@ void Operands::require_no_overlap() const {
     };
     for (size_t i = 0; i < batch; i++) {
         for (const Batch &source : sources)
-            add(*source.all[i], false, source.entry(i));
+            add(*source.items[i], false, source.entry(i));
         if (destinations)
-            add(*destinations.all[i], true, destinations.entry(i));
-        for (size_t part = 0; labels && part < labels.all[i]->parts.size(); part++)
-            add(static_cast<const Image &>(*labels.all[i]->parts[part]), false, labels.entry(i));
+            add(*destinations.items[i], true, destinations.entry(i));
+        for (size_t part = 0; labels && part < labels.items[i]->parts.size(); part++)
+            add(static_cast<const Image &>(*labels.items[i]->parts[part]), false, labels.entry(i));
     }
     std::sort(ranges.begin(), ranges.end(), [](const Range &a, const Range &b) {
         return std::tie(a.storage, a.begin, a.entry.index) < std::tie(b.storage, b.begin, b.entry.index);
@@ -122,21 +123,21 @@ void Operands::require_no_overlap() const {
     }
 }
 
-void Operands::require_ready(const Kernel &kernel, const KernelInvocation &invocation,
-                             CommandBuffer &commands) const {
+void KernelOperands::require_ready(const Kernel &kernel, const KernelInvocation &invocation,
+                                   CommandBuffer &commands) const {
     const KernelSettings &k = invocation.settings;
     for (size_t s = 0; s < sources.size(); s++) {
-        const bool is_only_measured = s == 1 && k.is(MPSNN_FAMILY_POOLING, MPSNN_POOLING_AVERAGE);
+        const bool needs_only_size = s == 1 && k.is(MPSNN_FAMILY_POOLING, MPSNN_POOLING_AVERAGE);
         for (size_t i = 0; i < batch; i++)
             sources[s].require_of(i, [&](const Image &image, const char *name) {
-                if (is_only_measured ||
+                if (needs_only_size ||
                     (invocation.count > 0 && i - invocation.first_source[s] >= invocation.count))
                     image.require_bindable(commands, name);
                 else
                     image.require_readable(commands, name);
             });
     }
-    for (size_t i = 0; i < destinations.all.size(); i++)
+    for (size_t i = 0; i < destinations.items.size(); i++)
         destinations.require_of(
             i, [&](const Image &image, const char *name) { image.require_destination(commands, name); });
     if (destinations)

@@ -9,11 +9,11 @@ namespace core {
 namespace {
 
 // An invocation and its operands, in the form that a back end takes.
-class Encoding {
+class KernelEncoding {
 public:
     // A real encode passes `commands`, and gets only the selected entries of each batch.
-    Encoding(const ImageKernel &kernel, const Operands &o, const KernelInvocation &invocation,
-             CommandBuffer *commands)
+    KernelEncoding(const ImageKernel &kernel, const KernelOperands &o, const KernelInvocation &invocation,
+                   CommandBuffer *commands)
         : invocation_(invocation.flat), commands_(commands), count_(commands ? invocation.count : o.batch) {
         const KernelSettings &k = invocation.settings;
         invocation_.op.label = kernel.label ? kernel.label->c_str() : nullptr;
@@ -23,12 +23,12 @@ public:
         add(source_states_, o.labels, invocation.first_source[0]);
         if (commands && o.labels)
             labels.emplace(*commands, invocation_.op, invocation_.clip.size,
-                           &o.labels.all[invocation.first_source[0]], source_states_.data(), count_);
+                           &o.labels.items[invocation.first_source[0]], source_states_.data(), count_);
         if (!k.is_transposed())
             add(source_states_, o.source_states, invocation.first_source[0]);
         add(destination_states_, o.destination_states, invocation.first_destination);
         flat = {&invocation_,
-                k.is_gradient() && o.recorded ? &o.recorded->flat : nullptr,
+                k.is_gradient() && o.state_invocation ? &o.state_invocation->flat : nullptr,
                 static_cast<uint32_t>(count_),
                 invocation.images,
                 kernel.options,
@@ -36,10 +36,10 @@ public:
                 data_or_null(destinations_),
                 data_or_null(source_states_),
                 data_or_null(destination_states_),
-                o.source_states && o.source_states.all[0]->is_continued_by(k),
+                o.source_states && o.source_states.items[0]->is_continued_by(k),
                 0};
     }
-    Encoding(const Encoding &) = delete;
+    KernelEncoding(const KernelEncoding &) = delete;
 
     mpsnn_kernel_encoding flat;
     std::optional<LossStates> labels;
@@ -48,7 +48,7 @@ private:
     template <class T>
     void add(std::vector<void *> &natives, const Argument<T> &argument, size_t first) {
         for (size_t i = 0; argument && i < count_; i++) {
-            const Native &native = argument.all[commands_ ? first + i : i]->native;
+            const Native &native = argument.items[commands_ ? first + i : i]->native;
             if (commands_ && (natives.empty() || natives.back() != native.get()))
                 commands_->keep(native);
             natives.push_back(native.get());
@@ -62,15 +62,15 @@ private:
 };
 
 // A statistics kernel has no destination, so its clip is computed in an image shaped like its source.
-mpsnn_image_descriptor placeholder_destination(const Operands &o) {
-    mpsnn_image_descriptor like = o.sources.back().like();
-    like.number_of_images = 1;
-    return like;
+mpsnn_image_descriptor placeholder_destination(const KernelOperands &o) {
+    mpsnn_image_descriptor descriptor = o.sources.back().descriptor();
+    descriptor.number_of_images = 1;
+    return descriptor;
 }
 
-void require_sized(const mpsnn_image_descriptor &d, const Operands &o, bool is_custom) {
+void require_sized(const mpsnn_image_descriptor &d, const KernelOperands &o, bool is_custom) {
     require(is_custom || (d.size.width > 0 && d.size.height > 0), o.sources[0].entry(), " is ",
-            with_axes(o.sources[0].like().size), ", which leaves a result of ", d.size,
+            with_axes(o.sources[0].descriptor().size), ", which leaves a result of ", d.size,
             "; the source must be at least as large as the kernel");
     require_image_size(d.size, d.number_of_images,
                        is_custom ? "the result that its padding gives" : "its result");
@@ -83,9 +83,9 @@ bool writes_destinations(const KernelInvocation &invocation) {
 }
 
 // A back end never sees an empty clip, so an empty invocation is replaced by one for the whole destination.
-Ref<const KernelInvocation> with_work(const Ref<const KernelInvocation> &invocation,
-                                      const ImageKernel &kernel, const Operands &o,
-                                      const mpsnn_image_descriptor &destination) {
+Ref<const KernelInvocation> non_empty_invocation(const Ref<const KernelInvocation> &invocation,
+                                                 const ImageKernel &kernel, const KernelOperands &o,
+                                                 const mpsnn_image_descriptor &destination) {
     if (!invocation->is_empty())
         return invocation;
     KernelSettings whole = invocation->settings;
@@ -95,9 +95,9 @@ Ref<const KernelInvocation> with_work(const Ref<const KernelInvocation> &invocat
     return resolve_invocation(whole, kernel.class_name, o, destination);
 }
 
-std::vector<Ref<KernelState>> new_states(ImageKernel &kernel, const Owner &owner, const Operands &o,
+std::vector<Ref<KernelState>> new_states(ImageKernel &kernel, const Owner &owner, const KernelOperands &o,
                                          const Ref<const KernelInvocation> &invocation) {
-    Encoding encoding(kernel, o, *invocation, nullptr);
+    KernelEncoding encoding(kernel, o, *invocation, nullptr);
     encoding.flat.source_states = nullptr;
     std::vector<void *> made(o.batch);
     const mpsnn_status status =
@@ -107,7 +107,7 @@ std::vector<Ref<KernelState>> new_states(ImageKernel &kernel, const Owner &owner
     const auto self = std::static_pointer_cast<Kernel>(kernel.shared_from_this());
     std::vector<Ref<KernelState>> states;
     states.reserve(o.batch);
-    for (size_t i = 0; i < (shares_state(invocation->settings) ? 1 : o.batch); i++) {
+    for (size_t i = 0; i < (has_batch_state(invocation->settings) ? 1 : o.batch); i++) {
         if (!natives[i])
             fail(MPSNN_ERROR_BACKEND, "the device made no state for the kernel");
         states.push_back(
@@ -117,25 +117,25 @@ std::vector<Ref<KernelState>> new_states(ImageKernel &kernel, const Owner &owner
     return states;
 }
 
-void record_writes(const Operands &o, const Ref<const KernelInvocation> &invocation,
+void record_writes(const KernelOperands &o, const Ref<const KernelInvocation> &invocation,
                    CommandBuffer &commands) {
     for (size_t i = 0; i < invocation->count; i++) {
         const size_t from = invocation->first_source[0] + i, to = invocation->first_destination + i;
         if (o.destinations && writes_destinations(*invocation))
-            o.destinations.all[to]->storage->written_by(commands);
+            o.destinations.items[to]->storage->written_by(commands);
         if (o.labels)
-            o.labels.all[from]->loss->storage->written_by(commands);
-        if (i > 0 && shares_state(invocation->settings))
+            o.labels.items[from]->loss->storage->written_by(commands);
+        if (i > 0 && has_batch_state(invocation->settings))
             continue;
         if (o.source_states)
-            o.source_states.all[from]->read_by(invocation, commands);
+            o.source_states.items[from]->read_by(invocation, commands);
         if (o.destination_states)
-            o.destination_states.all[to]->written_by(invocation, commands);
+            o.destination_states.items[to]->written_by(invocation, commands);
     }
 }
 
 // The arguments are copied, because a callback could change the caller's struct.
-mpsnn_kernel_arguments copy_of(const mpsnn_kernel_arguments *arguments) {
+mpsnn_kernel_arguments copy_arguments(const mpsnn_kernel_arguments *arguments) {
     return pointee(arguments, "arguments");
 }
 
@@ -163,13 +163,13 @@ private:
     const int exceptions_ = std::uncaught_exceptions();
 };
 
-mpsnn_image_descriptor ImageKernel::size_destination(const Operands &o) {
+mpsnn_image_descriptor ImageKernel::destination_descriptor(const KernelOperands &o) {
     mpsnn_image_descriptor descriptor = infer_destination(settings, o);
     const bool is_custom = settings.operation.custom_padding && !settings.is_gradient();
     if (is_custom) {
         Images firsts;
         for (const Batch &source : o.sources)
-            firsts.push_back(source.all[0]);
+            firsts.push_back(source.items[0]);
         call_padding_policy(firsts, descriptor);
     }
     require_sized(descriptor, o, is_custom);
@@ -186,17 +186,18 @@ void ImageKernel::encode(mpsnn_command_buffer handle, const mpsnn_kernel_argumen
     const EncodeGuard guard(*this);
     const Ref<Object> given_commands = find_object(handle, "command_buffer");
     const auto commands = begin_encode(handle);
-    Operands o(settings, a, true);
+    KernelOperands o(settings, a, true);
     const ScopedCounter nested(commands->encodes_in_progress);
 
     mpsnn_image_descriptor descriptor =
-        o.makes_destinations ? size_destination(o) : placeholder_destination(o);
+        o.makes_destinations ? destination_descriptor(o) : placeholder_destination(o);
     if (o.makes_destinations && settings.allocation.custom) {
-        o.destinations.all = call_allocator(settings.allocation.custom, given_commands, descriptor, o.batch);
-        o.destinations.require_alike();
+        o.destinations.items =
+            call_allocator(settings.allocation.custom, given_commands, descriptor, o.batch);
+        o.destinations.require_uniform();
     }
     if (o.destinations)
-        descriptor = o.destinations.like();
+        descriptor = o.destinations.descriptor();
 
     commands->require_open();
     refresh_weights(*commands);
@@ -208,17 +209,17 @@ void ImageKernel::encode(mpsnn_command_buffer handle, const mpsnn_kernel_argumen
         o.require_ready(*this, *invocation, *commands);
         const Owner temporary(commands), permanent(device);
         if (o.makes_destinations && !o.destinations)
-            o.destinations.all =
+            o.destinations.items =
                 Image::create(settings.allocation.is_temporary ? temporary : permanent, descriptor, o.batch,
                               writes_destinations(*invocation) && invocation->count == o.batch &&
                                   invocation->flat.clip.size == descriptor.size);
         if (o.makes_states)
-            o.destination_states.all =
+            o.destination_states.items =
                 new_states(*this, a.makes_states == MPSNN_STATES_TEMPORARY ? temporary : permanent, o,
-                           with_work(invocation, *this, o, descriptor));
+                           non_empty_invocation(invocation, *this, o, descriptor));
         reserve_handles(2 * o.batch);
         if (!invocation->is_empty()) {
-            Encoding encoding(*this, o, *invocation, commands.get());
+            KernelEncoding encoding(*this, o, *invocation, commands.get());
             if (settings.is(MPSNN_FAMILY_DROPOUT)) {
                 encoding.flat.random_position = random_position_.next();
                 random_position_.advance(commands->submission, invocation->count * invocation->images);
@@ -236,27 +237,27 @@ void ImageKernel::encode(mpsnn_command_buffer handle, const mpsnn_kernel_argumen
         work_.add(commands->submission);
         record_writes(o, invocation, *commands);
     }
-    if (settings.is_gradient() && o.recorded)
-        match_forward_sources(settings, *o.recorded);
+    if (settings.is_gradient() && o.state_invocation)
+        match_forward_sources(settings, *o.state_invocation);
     o.count_reads(*invocation);
     if (o.makes_destinations)
-        publish_all(o.destinations.all, a.destinations);
+        publish_all(o.destinations.items, a.destinations);
     if (o.makes_states)
-        publish_all(o.destination_states.all, a.destination_states);
+        publish_all(o.destination_states.items, a.destination_states);
     else if (a.makes_states)
         std::fill_n(a.destination_states, o.batch, 0);
 }
 
 mpsnn_image_descriptor ImageKernel::destination(const mpsnn_kernel_arguments &a) {
     const EncodeGuard guard(*this);
-    return size_destination(Operands(settings, a, false));
+    return destination_descriptor(KernelOperands(settings, a, false));
 }
 
 void ImageKernel::make_states(const Owner &owner, const mpsnn_kernel_arguments &a) {
     require_idle();
     require(owner.device == device, "the states' owner belongs to the device '",
             owner.device->properties.name, "'; it must belong to '", device->properties.name, "'");
-    Operands o(settings, a, false);
+    KernelOperands o(settings, a, false);
     require_array(a.destination_states, a.destination_state_count, "destination_states");
     require(a.destination_state_count == o.batch, "destination_states has ", a.destination_state_count,
             " entries; it must have one for each image of the batch, ", o.batch);
@@ -266,29 +267,30 @@ void ImageKernel::make_states(const Owner &owner, const mpsnn_kernel_arguments &
             "destination_image is missing; a state is made for an encode into given images");
     o.require_live(*device);
     o.makes_states = true;
-    const mpsnn_image_descriptor &descriptor = o.destinations.like();
-    const auto states =
-        new_states(*this, owner, o,
-                   with_work(resolve_invocation(settings, class_name, o, descriptor), *this, o, descriptor));
+    const mpsnn_image_descriptor &descriptor = o.destinations.descriptor();
+    const auto states = new_states(
+        *this, owner, o,
+        non_empty_invocation(resolve_invocation(settings, class_name, o, descriptor), *this, o, descriptor));
     if (settings.is_transposed() && o.source_states)
-        states[0]->reversed = o.source_states.all[0];
+        states[0]->reversed = o.source_states.items[0];
     publish_all(states, a.destination_states);
 }
 
 uint64_t ImageKernel::storage_size(const mpsnn_kernel_arguments &a) {
     require_idle();
-    Operands o(settings, a, false);
+    KernelOperands o(settings, a, false);
     o.require_live(*device);
     if (settings.is(MPSNN_FAMILY_BASE))
         return 0;
     KernelSettings k = settings;
-    mpsnn_image_descriptor descriptor = o.destinations ? o.destinations.like() : placeholder_destination(o);
+    mpsnn_image_descriptor descriptor =
+        o.destinations ? o.destinations.descriptor() : placeholder_destination(o);
     if ((o.makes_destinations = !o.destinations && !k.is(MPSNN_FAMILY_STATISTICS)))
         require_sized(descriptor = infer_destination(k, o), o, false);
     const Ref<const KernelInvocation> invocation = resolve_invocation(k, class_name, o, descriptor);
     uint64_t length = 0;
     if (!invocation->is_empty()) {
-        const Encoding encoding(*this, o, *invocation, nullptr);
+        const KernelEncoding encoding(*this, o, *invocation, nullptr);
         check(backend().kernel_storage_size(native.get(), &encoding.flat, &length));
     }
     return length;
@@ -300,27 +302,28 @@ using namespace core;
 
 mpsnn_status mpsnn_image_kernel_encode(mpsnn_kernel handle, mpsnn_command_buffer commands,
                                        const mpsnn_kernel_arguments *arguments) {
-    return call_kernel(handle, [&](ImageKernel &kernel) { kernel.encode(commands, copy_of(arguments)); });
+    return call_kernel(handle,
+                       [&](ImageKernel &kernel) { kernel.encode(commands, copy_arguments(arguments)); });
 }
 
 mpsnn_status mpsnn_image_kernel_destination(mpsnn_kernel handle, const mpsnn_kernel_arguments *arguments,
                                             mpsnn_image_descriptor *descriptor) {
     return call_kernel(handle, [&](ImageKernel &kernel) {
         pointee(descriptor, "descriptor");
-        *descriptor = kernel.destination(copy_of(arguments));
+        *descriptor = kernel.destination(copy_arguments(arguments));
     });
 }
 
 mpsnn_status mpsnn_image_kernel_states(mpsnn_kernel handle, mpsnn_handle owner,
                                        const mpsnn_kernel_arguments *arguments) {
-    return call_kernel(handle,
-                       [&](ImageKernel &kernel) { kernel.make_states(Owner(owner), copy_of(arguments)); });
+    return call_kernel(
+        handle, [&](ImageKernel &kernel) { kernel.make_states(Owner(owner), copy_arguments(arguments)); });
 }
 
 mpsnn_status mpsnn_image_kernel_storage_size(mpsnn_kernel handle, const mpsnn_kernel_arguments *arguments,
                                              uint64_t *length) {
     return call_kernel(handle, [&](ImageKernel &kernel) {
         pointee(length, "length");
-        *length = kernel.storage_size(copy_of(arguments));
+        *length = kernel.storage_size(copy_arguments(arguments));
     });
 }

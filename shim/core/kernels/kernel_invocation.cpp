@@ -23,9 +23,9 @@ bool refuses_offset(const KernelSettings &k) {
     return refuses_clip(k) || k.is(MPSNN_FAMILY_RESIZE) || k.is(MPSNN_FAMILY_RESHAPE);
 }
 
-void require_settings(const KernelSettings &k, const Operands &o) {
+void require_settings(const KernelSettings &k, const KernelOperands &o) {
     require(!refuses_clip(k) || k.clip == no_clip, "clip_rect is set; this kernel supports only the default");
-    if (k.is_gradient() && o.recorded)
+    if (k.is_gradient() && o.state_invocation)
         return;
     for (size_t i = 0; i < k.sources.size(); i++) {
         const SourceSettings &s = k.sources[i];
@@ -33,12 +33,12 @@ void require_settings(const KernelSettings &k, const Operands &o) {
                 s.x, ", ", s.y, "); this kernel supports only 0");
         require(!refuses_clip(k) || s.first_image == 0, "the offset's z of ", o.sources[i].entry(), " is ",
                 s.first_image, "; this kernel supports only 0");
-        require(!k.is_binary || (s.window.stride_x == 1 && s.window.stride_y == 1),
+        require(!k.has_two_sources || (s.window.stride_x == 1 && s.window.stride_y == 1),
                 "the stride_in_pixels of ", o.sources[i].entry(), " is ", s.window.stride_x, "x",
                 s.window.stride_y, "; this kernel supports only 1");
         // Apple does not say whether a loss applies its source's channel range to the labels too.
         require(!k.is(MPSNN_FAMILY_FORWARD_LOSS) ||
-                    (s.first_channel == 0 && s.max_channel_count >= o.sources[i].like().size.channels),
+                    (s.first_channel == 0 && s.max_channel_count >= o.sources[i].descriptor().size.channels),
                 "its source_feature_channel_offset of ", s.first_channel, " or its max_count of ",
                 s.max_channel_count, " leaves out channels of ", o.sources[i].entry(),
                 "; it reads them all, so pick some with an MPSNNSlice first");
@@ -46,7 +46,7 @@ void require_settings(const KernelSettings &k, const Operands &o) {
 }
 
 // Selects the images that take part: entries of each batch, or images within one MPSImage that holds several.
-void select_images(KernelInvocation &invocation, const Operands &o,
+void select_images(KernelInvocation &invocation, const KernelOperands &o,
                    const mpsnn_image_descriptor &destination) {
     const KernelSettings &k = invocation.settings;
     const auto holds_several = [&](const ArgumentEntry &entry, uint64_t images) {
@@ -62,7 +62,7 @@ void select_images(KernelInvocation &invocation, const Operands &o,
     bool is_within =
         holds_several(o.destinations.entry(), destination.number_of_images) || is_crop_and_resize(k);
     for (const Batch &source : o.sources)
-        is_within |= holds_several(source.entry(), source.like().number_of_images);
+        is_within |= holds_several(source.entry(), source.descriptor().number_of_images);
 
     uint64_t count = remaining(is_within ? destination.number_of_images : o.batch, k.clip[2], k.clip[5]);
     if (const uint64_t regions = k.operation.arrays[0].count / 4; is_crop_and_resize(k) && count > 0) {
@@ -73,7 +73,7 @@ void select_images(KernelInvocation &invocation, const Operands &o,
     for (size_t i = 0; count > 0 && i < o.sources.size(); i++) {
         const uint64_t first = k.sources[std::min(i, k.sources.size() - 1)].first_image,
                        needed = is_crop_and_resize(k) ? 1 : count,
-                       held = is_within ? o.sources[i].like().number_of_images : o.batch;
+                       held = is_within ? o.sources[i].descriptor().number_of_images : o.batch;
         require(first + needed <= held, "the clip takes ", needed, " images from offset.z ", first,
                 " on, but ", o.sources[i].entry(), is_within ? " has " : " is in a batch of ", held,
                 "; lower the offset's z or the depth of clip_rect");
@@ -102,7 +102,7 @@ void fit_clip(const KernelSettings &k, const ArgumentEntry &destination, const m
     clip.height = std::min(clip.height, result.height);
 }
 
-bool is_like(const mpsnn_source_region &a, const mpsnn_source_region &b) {
+bool matches(const mpsnn_source_region &a, const mpsnn_source_region &b) {
     return a.shape.size == b.shape.size && a.x == b.x && a.y == b.y && a.first_channel == b.first_channel &&
            a.channels == b.channels && a.edge_mode == b.edge_mode;
 }
@@ -126,7 +126,7 @@ mpsnn_size infer_base_shape(KernelSettings &k, const KernelShapes &shapes, uint6
 
 } // namespace
 
-bool KernelInvocation::is_like(const KernelInvocation &other) const {
+bool KernelInvocation::matches(const KernelInvocation &other) const {
     const mpsnn_kernel_invocation &a = flat, &b = other.flat;
     const auto key = [](const mpsnn_kernel_invocation &u) {
         return std::tie(u.clip.x, u.clip.y, u.clip.first_channel, u.op.attributes.epsilon,
@@ -138,7 +138,7 @@ bool KernelInvocation::is_like(const KernelInvocation &other) const {
     return has_same_parameters && key(a) == key(b) && a.clip.size == b.clip.size &&
            a.destination.size == b.destination.size &&
            std::equal(a.source_regions, a.source_regions + settings.sources.size(), b.source_regions,
-                      core::is_like);
+                      core::matches);
 }
 
 mpsnn_op op_of(const KernelSettings &k, const char *class_name) {
@@ -168,13 +168,13 @@ void require_fused_slopes(const KernelSettings &k, uint64_t channels) {
             neuron.slope_count, " slopes; it needs one for each of the ", channels, " channels");
 }
 
-mpsnn_image_descriptor infer_destination(KernelSettings &k, const Operands &o) {
+mpsnn_image_descriptor infer_destination(KernelSettings &k, const KernelOperands &o) {
     KernelSettings used = k;
     const KernelShapes shapes(used, o);
     const NodeSettings &s = k.operation;
     const uint64_t padding = s.padding_method();
     mpsnn_size size{};
-    if (!k.is_gradient() || !o.recorded)
+    if (!k.is_gradient() || !o.state_invocation)
         for (SourceSettings &source : k.sources)
             std::tie(source.x, source.y, source.first_image) = std::tuple(0, 0, 0u);
     if (k.is(MPSNN_FAMILY_BASE))
@@ -186,8 +186,8 @@ mpsnn_image_descriptor infer_destination(KernelSettings &k, const Operands &o) {
         }
         const OutputShape output = shapes.infer_shape(padding);
         size = output.size;
-        if (k.is_gradient() && o.recorded)
-            match_forward_sources(k, *o.recorded);
+        if (k.is_gradient() && o.state_invocation)
+            match_forward_sources(k, *o.state_invocation);
         else if (output.geometry.window.kernel_width > 0) {
             k.set_offsets(output.geometry);
             if (is_preset(padding))
@@ -198,14 +198,15 @@ mpsnn_image_descriptor infer_destination(KernelSettings &k, const Operands &o) {
         }
     }
     size.channels += k.first_channel;
-    mpsnn_image_descriptor descriptor = default_descriptor({size, o.sources[0].like().format});
+    mpsnn_image_descriptor descriptor = default_descriptor({size, o.sources[0].descriptor().format});
     if (is_crop_and_resize(k))
         descriptor.number_of_images = s.arrays[0].count / 4;
     return descriptor;
 }
 
 Ref<const KernelInvocation> resolve_invocation(const KernelSettings &given, const char *class_name,
-                                               const Operands &o, const mpsnn_image_descriptor &destination) {
+                                               const KernelOperands &o,
+                                               const mpsnn_image_descriptor &destination) {
     const auto invocation = std::make_shared<KernelInvocation>(given);
     KernelSettings &k = invocation->settings;
     mpsnn_node_parameters &p = k.operation.parameters;
@@ -264,7 +265,7 @@ Ref<const KernelInvocation> resolve_invocation(const KernelSettings &given, cons
     flat.destination = {whole, destination.format};
     flat.clip.first_channel = first_channel;
     if (k.is(MPSNN_FAMILY_STATISTICS))
-        flat.destination.size = clip = k.is_gradient() ? o.recorded->flat.clip.size : clip;
+        flat.destination.size = clip = k.is_gradient() ? o.state_invocation->flat.clip.size : clip;
     else if (!invocation->is_empty()) {
         flat.clip.x = k.clip[0];
         flat.clip.y = k.clip[1];

@@ -5,7 +5,7 @@
 
 namespace core {
 
-struct Operands;
+struct KernelOperands;
 
 // A source's width and height, and the number of its channels that are read.
 inline mpsnn_size size_of(const mpsnn_source_region &r) {
@@ -19,7 +19,7 @@ struct KernelInvocation {
     bool is_empty() const { return count == 0 || flat.clip.size.width == 0 || flat.clip.size.height == 0; }
     mpsnn_size size_read(size_t source) const { return size_of(flat.source_regions[source]); }
     // Whether a gradient would compute the same for both invocations.
-    bool is_like(const KernelInvocation &other) const;
+    bool matches(const KernelInvocation &other) const;
 
     KernelSettings settings; // `flat` points into this copy
     mpsnn_kernel_invocation flat{};
@@ -32,9 +32,9 @@ mpsnn_op op_of(const KernelSettings &k, const char *class_name);
 // Gives a gradient kernel's sources the offsets and channel ranges of its forward encode.
 void match_forward_sources(KernelSettings &k, const KernelInvocation &forward);
 // The destination that the padding method gives, before any callback. This also sets the offsets in `k`.
-mpsnn_image_descriptor infer_destination(KernelSettings &k, const Operands &operands);
+mpsnn_image_descriptor infer_destination(KernelSettings &k, const KernelOperands &operands);
 Ref<const KernelInvocation> resolve_invocation(const KernelSettings &k, const char *class_name,
-                                               const Operands &operands,
+                                               const KernelOperands &operands,
                                                const mpsnn_image_descriptor &destination);
 void require_fused_slopes(const KernelSettings &k, uint64_t channels);
 
@@ -47,7 +47,7 @@ inline bool can_fuse_neuron(const KernelSettings &k) {
     return is_batch_norm_pass(k) && (k.is_gradient() || !k.is(MPSNN_FAMILY_STATISTICS));
 }
 
-inline bool shares_state(const KernelSettings &k) {
+inline bool has_batch_state(const KernelSettings &k) {
     return mpsnn_has_batch_state(k.operation.family->id, k.operation.kind);
 }
 bool makes_state(const KernelSettings &k);

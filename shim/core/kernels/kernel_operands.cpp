@@ -13,7 +13,8 @@ const char *name_of_source(const KernelSettings &k, size_t index) {
         return "source_gradient";
     if (k.is(MPSNN_FAMILY_FORWARD_LOSS) && index > 0)
         return index == 1 ? "labels" : "weights";
-    return k.is_binary && !k.is_gradient() ? index ? "secondary_image" : "primary_image" : "source_image";
+    return k.has_two_sources && !k.is_gradient() ? index ? "secondary_image" : "primary_image"
+                                                 : "source_image";
 }
 
 void require_batch(size_t given, size_t batch, const char *name) {
@@ -30,10 +31,10 @@ bool has_any(const mpsnn_handle *handles, size_t count, const char *name) {
 Argument<KernelState> find_states(const mpsnn_state *handles, size_t count, const char *name,
                                   mpsnn_family family, uint32_t kind) {
     Argument<KernelState> states{name, {}};
-    states.all.reserve(count);
+    states.items.reserve(count);
     for (size_t i = 0; i < count; i++) {
         if (i > 0 && handles[i] == handles[i - 1]) {
-            states.all.push_back(states.all.back());
+            states.items.push_back(states.items.back());
             continue;
         }
         const Ref<Object> object = find_object(handles[i], name);
@@ -43,25 +44,25 @@ Argument<KernelState> find_states(const mpsnn_state *handles, size_t count, cons
             fail(MPSNN_ERROR_TYPE, entry, " is an ", object->class_name,
                  dynamic_cast<GradientState *>(object.get()) ? " of a graph" : "",
                  "; it must be the state of a stand-alone ", kernel_classes(family, kind).forward);
-        if (!state_suits(state->made_for->settings.operation, family, kind))
+        if (!is_state_compatible(state->made_for->settings.operation, family, kind))
             fail(MPSNN_ERROR_VALUE, entry, " comes from an ", state->made_for->flat.op.class_name,
                  "; it must come from an ", kernel_classes(family, kind).forward);
-        states.all.push_back(state);
+        states.items.push_back(state);
     }
     return states;
 }
 
 void require_one(const Argument<KernelState> &states) {
-    for (size_t i = 1; i < states.all.size(); i++)
-        require(states.all[i] == states.all[0], states.entry(i),
+    for (size_t i = 1; i < states.items.size(); i++)
+        require(states.items[i] == states.items[0], states.entry(i),
                 " is not the first entry's state; one state serves the whole batch, so repeat it");
 }
 
 // Either one state serves the whole batch, or each image has its own.
 void require_sharing(const KernelSettings &k, const Argument<KernelState> &states) {
-    if (shares_state(k))
+    if (has_batch_state(k))
         return require_one(states);
-    auto sorted = states.all;
+    auto sorted = states.items;
     std::sort(sorted.begin(), sorted.end());
     require(std::adjacent_find(sorted.begin(), sorted.end()) == sorted.end(), states.name,
             "s repeats a state; each image needs its own");
@@ -80,9 +81,9 @@ void append(std::string &joined, const ArgumentEntry &e) {
                        e.object ? e.object->label : Text());
 }
 
-void Batch::require_alike() const {
-    for (size_t i = 1; i < all.size(); i++) {
-        const mpsnn_image_descriptor &d = all[i]->descriptor, &first = like();
+void Batch::require_uniform() const {
+    for (size_t i = 1; i < items.size(); i++) {
+        const mpsnn_image_descriptor &d = items[i]->descriptor, &first = descriptor();
         if (!(d.size == first.size) || d.format != first.format)
             fail(MPSNN_ERROR_VALUE, entry(i), " is ", describe(d.size, d.format),
                  "; it must be like the first of its batch, ", describe(first.size, first.format));
@@ -92,7 +93,7 @@ void Batch::require_alike() const {
     }
 }
 
-Operands::Operands(const KernelSettings &k, const mpsnn_kernel_arguments &a, bool is_encode)
+KernelOperands::KernelOperands(const KernelSettings &k, const mpsnn_kernel_arguments &a, bool is_encode)
     : batch(a.batch_size), makes_destinations(is_encode && a.makes_destinations),
       makes_states(is_encode && a.makes_states && makes_state(k)), reshaped(a.reshaped) {
     require_zeros(a.reserved);
@@ -110,8 +111,8 @@ Operands::Operands(const KernelSettings &k, const mpsnn_kernel_arguments &a, boo
     else if (is_encode || a.destination_count > 0) {
         require_batch(a.destination_count, batch, "the batch of destinations");
         if (!a.makes_destinations)
-            destinations.all = find_all<Image>(a.destinations, batch, destinations.name);
-        destinations.require_alike();
+            destinations.items = find_all<Image>(a.destinations, batch, destinations.name);
+        destinations.require_uniform();
     }
 
     find_source_states(k, a.source_states, a.source_state_count, is_encode);
@@ -119,7 +120,7 @@ Operands::Operands(const KernelSettings &k, const mpsnn_kernel_arguments &a, boo
         find_destination_states(k, a);
 }
 
-void Operands::find_sources(const KernelSettings &k, const mpsnn_kernel_arguments &a, bool is_encode) {
+void KernelOperands::find_sources(const KernelSettings &k, const mpsnn_kernel_arguments &a, bool is_encode) {
     // A forward loss also takes labels and optional weights, which have no SourceSettings.
     const size_t own = k.sources.size(), extra = k.is(MPSNN_FAMILY_FORWARD_LOSS);
     const size_t fewest = own + (is_encode ? extra : 0), most = own + 2 * extra,
@@ -132,13 +133,13 @@ void Operands::find_sources(const KernelSettings &k, const mpsnn_kernel_argument
     sources.resize(count);
     for (size_t i = 0; i < count; i++) {
         sources[i].name = name_of_source(k, i);
-        sources[i].all = find_all<Image>(a.sources + i * batch, batch, sources[i].name);
-        sources[i].require_alike();
+        sources[i].items = find_all<Image>(a.sources + i * batch, batch, sources[i].name);
+        sources[i].require_uniform();
     }
 }
 
-void Operands::find_source_states(const KernelSettings &k, const mpsnn_state *handles, size_t count,
-                                  bool is_encode) {
+void KernelOperands::find_source_states(const KernelSettings &k, const mpsnn_state *handles, size_t count,
+                                        bool is_encode) {
     const bool takes_labels = k.operation.family->takes_labels;
     const char *name = takes_labels            ? "labels"
                        : is_batch_norm_pass(k) ? "batch_normalization_state"
@@ -173,10 +174,11 @@ void Operands::find_source_states(const KernelSettings &k, const mpsnn_state *ha
     }
     source_states = find_states(handles, count, name, family, kind);
     require_sharing(k, source_states);
-    recorded = source_states.all[std::min<uint64_t>(k.sources[0].first_image, batch - 1)]->record();
+    state_invocation =
+        source_states.items[std::min<uint64_t>(k.sources[0].first_image, batch - 1)]->last_forward();
 }
 
-void Operands::find_destination_states(const KernelSettings &k, const mpsnn_kernel_arguments &a) {
+void KernelOperands::find_destination_states(const KernelSettings &k, const mpsnn_kernel_arguments &a) {
     constexpr const char *name = "destination_state";
     const size_t count = a.destination_state_count;
     require_range(a.makes_states, 0, MPSNN_STATES_TEMPORARY, "makes_states");
@@ -200,10 +202,10 @@ void Operands::find_destination_states(const KernelSettings &k, const mpsnn_kern
     require_sharing(k, destination_states);
 }
 
-void Operands::count_reads(const KernelInvocation &invocation) const {
+void KernelOperands::count_reads(const KernelInvocation &invocation) const {
     std::vector<Resource *> read;
     const auto add = [&](const auto &argument) {
-        for (const auto &resource : argument.all)
+        for (const auto &resource : argument.items)
             if (resource->read_count)
                 read.push_back(resource.get());
     };
@@ -211,8 +213,8 @@ void Operands::count_reads(const KernelInvocation &invocation) const {
         add(source);
     if (!invocation.settings.is(MPSNN_FAMILY_STATISTICS) || invocation.settings.is_gradient())
         add(source_states);
-    if (destination_states && !source_states && destination_states.all[0]->reversed)
-        read.push_back(destination_states.all[0]->reversed.get());
+    if (destination_states && !source_states && destination_states.items[0]->reversed)
+        read.push_back(destination_states.items[0]->reversed.get());
     core::count_reads(std::move(read));
 }
 

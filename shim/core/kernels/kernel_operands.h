@@ -16,33 +16,33 @@ void append(std::string &joined, const ArgumentEntry &entry);
 template <class T>
 struct Argument {
     const char *name = "";
-    std::vector<Ref<T>> all;
+    std::vector<Ref<T>> items;
 
-    explicit operator bool() const { return !all.empty(); }
+    explicit operator bool() const { return !items.empty(); }
     ArgumentEntry entry(size_t index = 0) const {
-        return {name, index, all.size(), all.empty() ? nullptr : all[index].get()};
+        return {name, index, items.size(), items.empty() ? nullptr : items[index].get()};
     }
 
     // Runs a check that has no side effects. After a failure it runs again with the entry's full name.
     template <class Check>
     void require_of(size_t index, const Check &check) const {
         try {
-            check(*all[index], name);
+            check(*items[index], name);
         } catch (const Failure &) {
-            check(*all[index], text(entry(index)).c_str());
+            check(*items[index], text(entry(index)).c_str());
             throw;
         }
     }
 };
 
 struct Batch : Argument<Image> {
-    const mpsnn_image_descriptor &like() const { return all[0]->descriptor; }
-    void require_alike() const;
+    const mpsnn_image_descriptor &descriptor() const { return items[0]->descriptor; }
+    void require_uniform() const;
 };
 
-struct Operands {
+struct KernelOperands {
     // An encode needs every operand. The other calls need only the operands that determine sizes.
-    Operands(const KernelSettings &k, const mpsnn_kernel_arguments &arguments, bool is_encode);
+    KernelOperands(const KernelSettings &k, const mpsnn_kernel_arguments &arguments, bool is_encode);
 
     bool has_states() const { return labels || source_states || destination_states || makes_states; }
     // The checks for a call that shows the images to the back end but encodes nothing.
@@ -61,7 +61,7 @@ struct Operands {
     mpsnn_size reshaped;
     // The invocation that the source states remember: a gradient's forward encode, the convolution that a
     // transpose reverses, or the encode for which a batch normalization's state was created.
-    Ref<const KernelInvocation> recorded;
+    Ref<const KernelInvocation> state_invocation;
 
 private:
     void find_sources(const KernelSettings &k, const mpsnn_kernel_arguments &arguments, bool is_encode);

@@ -3,9 +3,9 @@
 
 namespace core {
 
-KernelShapes::KernelShapes(KernelSettings &k, const Operands &o) : k_(k), s_(k.operation), o_(o) {
-    if (k.is_gradient() && o.recorded)
-        inherit(*o.recorded);
+KernelShapes::KernelShapes(KernelSettings &k, const KernelOperands &o) : k_(k), s_(k.operation), o_(o) {
+    if (k.is_gradient() && o.state_invocation)
+        inherit(*o.state_invocation);
     for (size_t i = 0; i < o.sources.size(); i++)
         source_regions.push_back(source_region(i));
     // A call that encodes nothing may omit a loss's labels.
@@ -17,9 +17,9 @@ OutputShape KernelShapes::infer_shape(uint64_t padding) const {
     if (k_.is_gradient())
         return {gradient_size(), {}};
     InputShapes inputs = input_shapes_from(0, padding);
-    if (k_.is_transposed() && o_.recorded) {
-        inputs.reversed = {o_.recorded->size_read(0), o_.recorded->settings.geometry()};
-        if (is_fully_connected(o_.recorded->settings))
+    if (k_.is_transposed() && o_.state_invocation) {
+        inputs.reversed = {o_.state_invocation->size_read(0), o_.state_invocation->settings.geometry()};
+        if (is_fully_connected(o_.state_invocation->settings))
             inputs.reversed->geometry.before_x = inputs.reversed->geometry.before_y = 0;
     }
     return run_shape_rule(inputs);
@@ -87,18 +87,18 @@ uint64_t KernelShapes::channels_needed(size_t source) const {
     if (source >= k_.sources.size())
         return 0;
     if (k_.is_gradient())
-        return o_.recorded ? k_.sources[source].max_channel_count : 0;
+        return o_.state_invocation ? k_.sources[source].max_channel_count : 0;
     if (k_.spec)
         return k_.spec->is_normalization() ? k_.spec->outputs() : k_.spec->convolution.input_channels;
-    if (k_.is(MPSNN_FAMILY_STATISTICS) && o_.recorded)
-        return o_.recorded->size_read(0).channels;
+    if (k_.is(MPSNN_FAMILY_STATISTICS) && o_.state_invocation)
+        return o_.state_invocation->size_read(0).channels;
     return k_.is(MPSNN_FAMILY_GRID_SAMPLE) && source == 1 ? 2 : 0;
 }
 
 mpsnn_source_region KernelShapes::source_region(size_t source) const {
     const SourceSettings s = source < k_.sources.size() ? k_.sources[source] : SourceSettings{};
     const Batch &batch = o_.sources[source];
-    const mpsnn_image_descriptor &d = batch.like();
+    const mpsnn_image_descriptor &d = batch.descriptor();
     const uint64_t needed = channels_needed(source),
                    there = remaining(d.size.channels, s.first_channel, s.max_channel_count);
     if (there < std::max<uint64_t>(needed, 1))
@@ -145,13 +145,13 @@ mpsnn_size KernelShapes::gradient_size() const {
     const InputShapes inputs = input_shapes_from(1, 0);
     const mpsnn_size result =
         is_loss || k_.is(MPSNN_FAMILY_NEURON) ? run_shape_rule(inputs).size : mpsnn_size{};
-    if (!o_.recorded) {
+    if (!o_.state_invocation) {
         require(source_regions[0].channels == result.channels, o_.sources[0].entry(), " gives ",
                 source_regions[0].channels, " channels; it must give the forward result's ", result.channels);
         require_size(0, result, false, "result");
         return inputs.sources[0];
     }
-    const KernelInvocation &forward = *o_.recorded;
+    const KernelInvocation &forward = *o_.state_invocation;
     const mpsnn_source_region &image =
         forward.flat.source_regions[is_loss ? 0 : s_.source_for_gradient(*k_.operand)];
     require_size(0, forward.flat.clip.size, false, "result");

@@ -19,7 +19,7 @@ inline uint64_t remaining(uint64_t size, uint64_t first, uint64_t most) {
 class KernelShapes {
 public:
     // `k` must be a copy of the kernel's settings, because a gradient's are completed from its state.
-    KernelShapes(KernelSettings &k, const Operands &o);
+    KernelShapes(KernelSettings &k, const KernelOperands &o);
     // The shape of a destination that the kernel creates.
     OutputShape infer_shape(uint64_t padding) const;
     // The result size for a given destination. If the kernel can fill any clip, only the channels matter.
@@ -38,7 +38,7 @@ private:
 
     KernelSettings &k_;
     NodeSettings &s_;
-    const Operands &o_;
+    const KernelOperands &o_;
 };
 
 } // namespace core

@@ -17,7 +17,7 @@ bool writes_weight_gradients(const KernelSettings &k) {
            k.attributes.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_WEIGHTS_AND_BIAS;
 }
 
-bool is_discarded(const Ref<Submission> &by) { return by && by->stage() == Submission::Stage::Abandoned; }
+bool is_discarded(const Ref<Submission> &by) { return by && by->stage() == Submission::Stage::Discarded; }
 
 } // namespace
 
@@ -36,11 +36,11 @@ KernelState::KernelState(const Ref<Kernel> &kernel, Ref<const KernelInvocation> 
     : GradientState(invocation->settings.operation, kernel, invocation->size_read(0), {},
                     std::move(its_read_count)),
       made_for(std::move(invocation)), now_{Stage::Unwritten, made_for, nullptr}, before_(now_) {
-    hold(std::move(object));
-    if (!made_for->settings.spec || is_of_batch_normalization())
+    attach_native(std::move(object));
+    if (!made_for->settings.spec || is_batch_norm())
         return;
-    spans = known_ = query_spans(made_for->flat.op, *made_for->settings.spec);
-    list_parts();
+    spans = backend_spans_ = query_spans(made_for->flat.op, *made_for->settings.spec);
+    update_parts();
 }
 
 void KernelState::reset() {
@@ -50,11 +50,12 @@ void KernelState::reset() {
 
 const KernelState::Progress &KernelState::progress() const { return is_discarded(now_.by) ? before_ : now_; }
 
-void KernelState::advance(Stage stage, Ref<const KernelInvocation> its_record, CommandBuffer &commands) {
+void KernelState::advance(Stage stage, Ref<const KernelInvocation> its_last_forward,
+                          CommandBuffer &commands) {
     if (now_.by != commands.submission && !is_discarded(now_.by))
         before_ = now_;
-    now_ = {stage, std::move(its_record), commands.submission};
-    whole_->written_by(commands);
+    now_ = {stage, std::move(its_last_forward), commands.submission};
+    opaque_storage_->written_by(commands);
 }
 
 bool KernelState::is_continued_by(const KernelSettings &k) const {
@@ -70,7 +71,7 @@ void KernelState::require_stage(const KernelSettings &k, const char *name) const
                   name,
                   " already has the gradients of a batch; make a new state for each, or set gradient_option "
                   "to GRADIENT_WITH_DATA");
-    if (!is_of_batch_normalization())
+    if (!is_batch_norm())
         return require_state(reached != Stage::Unwritten || !k.is_gradient(), name,
                              " has never been written; encode its forward kernel into it first");
     constexpr const char *passes[] = {"MPSCNNBatchNormalizationStatistics", "MPSCNNBatchNormalization",
@@ -90,38 +91,38 @@ void KernelState::require_order(CommandBuffer &commands, const char *name) const
             name, [by](const Submission &) { return by->stage() >= Submission::Stage::Committed; });
 }
 
-void KernelState::write(size_t first, CommandBuffer &commands) {
-    if (!known_[first].buffer) {
+void KernelState::mark_written(size_t first, CommandBuffer &commands) {
+    if (!backend_spans_[first].buffer) {
         const Spans asked = query_spans(made_for->flat.op, *made_for->settings.spec);
-        for (size_t i = 0; i < known_.size(); i++)
-            known_[i] = known_[i].buffer ? known_[i] : asked[i];
+        for (size_t i = 0; i < backend_spans_.size(); i++)
+            backend_spans_[i] = backend_spans_[i].buffer ? backend_spans_[i] : asked[i];
     }
     for (const size_t i : {first, first + 1})
-        if ((spans[i] = known_[i]).buffer)
+        if ((spans[i] = backend_spans_[i]).buffer)
             spans[i].buffer->storage->written_by(commands);
-    list_parts();
+    update_parts();
 }
 
 void KernelState::written_by(const Ref<const KernelInvocation> &invocation, CommandBuffer &commands) {
     advance(Stage::Forward, invocation, commands);
     if (family == MPSNN_FAMILY_NORMALIZATION)
-        write(MPSNN_PART_WEIGHTS, commands);
+        mark_written(MPSNN_PART_WEIGHTS, commands);
 }
 
 void KernelState::read_by(const Ref<const KernelInvocation> &invocation, CommandBuffer &commands) {
     const KernelSettings &k = invocation->settings;
     const Stage stage = stage_of(k);
-    if (is_of_batch_normalization()) {
+    if (is_batch_norm()) {
         if (const mpsnn_size &size = invocation->flat.clip.size; stage == Stage::Statistics)
             sample_count =
                 (is_continued_by(k) ? sample_count : 0) + invocation->count * size.width * size.height;
-        advance(stage, stage == Stage::Forward ? invocation : record(), commands);
+        advance(stage, stage == Stage::Forward ? invocation : last_forward(), commands);
         if (stage == Stage::Forward)
-            write(MPSNN_PART_WEIGHTS, commands);
+            mark_written(MPSNN_PART_WEIGHTS, commands);
         // A back end may finish the statistics, or their gradients, only in the following pass.
-        write(k.is_gradient() ? MPSNN_PART_WEIGHT_GRADIENT : MPSNN_PART_MEAN, commands);
+        mark_written(k.is_gradient() ? MPSNN_PART_WEIGHT_GRADIENT : MPSNN_PART_MEAN, commands);
     } else if (writes_weight_gradients(k))
-        write(MPSNN_PART_WEIGHT_GRADIENT, commands);
+        mark_written(MPSNN_PART_WEIGHT_GRADIENT, commands);
 }
 
 } // namespace core

@@ -18,7 +18,7 @@ public:
     void reset() override;
 
     // The latest forward encode, or else the invocation for which the state was created.
-    const Ref<const KernelInvocation> &record() const { return progress().record; }
+    const Ref<const KernelInvocation> &last_forward() const { return progress().last_forward; }
     // Whether an encode of this statistics kernel accumulates onto the previous encode.
     bool is_continued_by(const KernelSettings &k) const;
     // Fails unless the state has been through every encode that must precede this kernel's.
@@ -34,18 +34,18 @@ public:
 private:
     struct Progress {
         Stage stage;
-        Ref<const KernelInvocation> record;
+        Ref<const KernelInvocation> last_forward;
         Ref<Submission> by;
     };
 
     const Progress &progress() const;
-    void advance(Stage stage, Ref<const KernelInvocation> record, CommandBuffer &commands);
+    void advance(Stage stage, Ref<const KernelInvocation> last_forward, CommandBuffer &commands);
     // Marks the parts `first` and `first + 1` as written, and exposes their buffers.
-    void write(size_t first, CommandBuffer &commands);
+    void mark_written(size_t first, CommandBuffer &commands);
 
     // `before_` comes from an earlier command buffer. It applies again if the buffer of `now_` is discarded.
     Progress now_, before_;
-    Spans known_; // a batch normalization exposes each part only once it has values
+    Spans backend_spans_; // a batch normalization exposes each part only once it has values
 };
 
 } // namespace core

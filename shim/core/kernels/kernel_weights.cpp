@@ -31,7 +31,7 @@ void ImageKernel::reload(uint32_t pair) {
             settings.spec->describe());
     const mpsnn_layer_weights layer = loaded->for_backend();
     check(unlocked([&] { return backend().kernel_reload(native.get(), update_of(pair), &layer); }));
-    settings.spec->derived_by = spec.derived_by;
+    settings.spec->transformed_by = spec.transformed_by;
 }
 
 void ImageKernel::import_values(mpsnn_command_buffer handle, mpsnn_state values) {
@@ -49,7 +49,7 @@ void ImageKernel::import_values(mpsnn_command_buffer handle, mpsnn_state values)
     } else {
         const auto given = find<WeightsState>(values, "state");
         given->require_counts(spec.weights(), spec.bias_count(), "state");
-        require(!spec.derived_by, "its data source has ", spec.derived_by,
+        require(!spec.transformed_by, "its data source has ", spec.transformed_by,
                 ", which a state cannot replace; give it plain weights");
         state = given;
     }

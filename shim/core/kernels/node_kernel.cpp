@@ -21,8 +21,8 @@ const char *class_of(const GraphIR::Op &op) {
 
 KernelSettings settings_for(const GraphIR::Op &op, const WeightsSpec *spec) {
     KernelSettings k(op.settings, has_two_sources(op) ? 2 : 1);
-    k.is_binary = has_two_sources(op);
-    if (spec && !k.is_binary)
+    k.has_two_sources = has_two_sources(op);
+    if (spec && !k.has_two_sources)
         k.set_weights_spec(*spec);
     return k;
 }
@@ -41,12 +41,12 @@ std::string to_string(const Value &value) {
 
 NodeKernel::NodeKernel(Ref<Device> owner, const GraphIR::Op &op, const WeightsSpec *spec)
     : CnnKernel(class_of(op), std::move(owner), settings_for(op, spec)), title_(op.title),
-      has_window_(!settings.is_binary && has_sliding_window(op.flat.family, op.flat.kind)) {
+      has_window_(!settings.has_two_sources && has_sliding_window(op.flat.family, op.flat.kind)) {
     label = op.label;
 }
 
 void NodeKernel::set_geometry(const mpsnn_geometry &g) {
-    if (settings.is_binary || g.window.kernel_width == 0)
+    if (settings.has_two_sources || g.window.kernel_width == 0)
         return;
     settings.sources[0].window = g.window;
     settings.set_offsets(g);
@@ -77,7 +77,7 @@ bool NodeKernel::set_in_callback(mpsnn_property property, const Value &value) {
 }
 
 bool NodeKernel::set(mpsnn_property property, const Value &value) {
-    const std::string name = name_of(property);
+    const std::string name = writable_property_name(property);
     if (name.empty())
         return Kernel::set(property, value);
     const ErrorContext error_context(title_.c_str());

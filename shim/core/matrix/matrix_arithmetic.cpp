@@ -61,17 +61,17 @@ public:
         if (signature_.secondary.name)
             secondary_ = {given.secondary, MPSNN_KIND_MATRIX, commands, signature_.secondary.name};
         result_ = {given.result, MPSNN_KIND_MATRIX, commands, signature_.result.name};
-        bias_ = MatrixWindow::optional(given.bias, MPSNN_KIND_VECTOR, commands, "bias_vector");
-        bias_gradient_ = MatrixWindow::optional(given.bias_gradient, MPSNN_KIND_VECTOR, commands,
+        bias_ = MatrixRegion::optional(given.bias, MPSNN_KIND_VECTOR, commands, "bias_vector");
+        bias_gradient_ = MatrixRegion::optional(given.bias_gradient, MPSNN_KIND_VECTOR, commands,
                                                 "result_gradient_for_bias_vector");
     }
 
     void multiply() {
         const mpsnn_matrix_kernel &p = kernel_.parameters;
         require_matmul_types();
-        const auto select = [&](MatrixWindow &window, mpsnn_property origin, uint64_t rows, uint64_t columns,
+        const auto select = [&](MatrixRegion &region, mpsnn_property origin, uint64_t rows, uint64_t columns,
                                 bool transposed) {
-            window.select(kernel_.origin(origin), transposed ? columns : rows, transposed ? rows : columns);
+            region.select(kernel_.origin(origin), transposed ? columns : rows, transposed ? rows : columns);
         };
         select(primary_, MPSNN_PROPERTY_LEFT_MATRIX_ORIGIN, p.rows, p.interior_columns, p.transposes[0]);
         select(secondary_, MPSNN_PROPERTY_RIGHT_MATRIX_ORIGIN, p.interior_columns, p.columns,
@@ -86,18 +86,18 @@ public:
         for (mpsnn_matrix_view &view : views)
             view.shape.matrices = count;
         if (count > 0)
-            run(kernel_.work(p.rows, p.columns, p.interior_columns), views);
+            run(kernel_.encoding_for(p.rows, p.columns, p.interior_columns), views);
         count_reads({&primary_, &secondary_, p.beta != 0 ? &result_ : &primary_});
     }
 
     void compute() {
         const uint32_t type = primary_.require_floats();
-        for (const MatrixWindow *window : {&secondary_, &result_, &bias_, &bias_gradient_})
-            if (*window && window->shape().data_type != type)
-                fail(MPSNN_ERROR_TYPE, window->name, " has data_type ",
-                     data_type_name(window->shape().data_type), " and ", primary_.name, " ",
+        for (const MatrixRegion *region : {&secondary_, &result_, &bias_, &bias_gradient_})
+            if (*region && region->shape().data_type != type)
+                fail(MPSNN_ERROR_TYPE, region->name, " has data_type ",
+                     data_type_name(region->shape().data_type), " and ", primary_.name, " ",
                      data_type_name(type), "; they must have the same");
-        const mpsnn_matrix_encoding work = select_windows();
+        const mpsnn_matrix_encoding encoding = select_regions();
         const auto [first, end] = batch();
         require(!bias_gradient_ || end - first <= 1, "the batch has ", end - first, " matrices and ",
                 bias_gradient_.name, " is given; set batch_size to 1, or leave the vector out");
@@ -105,7 +105,7 @@ public:
         for (uint64_t index = first; index < end; index++) {
             choose(index);
             const mpsnn_matrix_view views[] = {primary_.view(), secondary_.view(), result_.view()};
-            run(work, views);
+            run(encoding, views);
         }
         count_reads({&primary_, &secondary_, &bias_});
     }
@@ -126,7 +126,7 @@ private:
     }
 
     // Each size is the largest that fits both the kernel's limit and the sources.
-    mpsnn_matrix_encoding select_windows() {
+    mpsnn_matrix_encoding select_regions() {
         const bool is_soft_max = kernel_.has(MPSNN_PROPERTY_SOURCE_ROWS);
         const mpsnn_property limits[] = {
             is_soft_max ? MPSNN_PROPERTY_SOURCE_ROWS : MPSNN_PROPERTY_SOURCE_NUMBER_OF_FEATURE_VECTORS,
@@ -137,10 +137,10 @@ private:
             if (kernel_.has(limits[axis]))
                 require_range(sizes[axis] = kernel_.setting(limits[axis]), 1, UINT64_MAX,
                               name_of_setting(limits[axis]));
-        const auto narrow = [&](MatrixWindow &window, const OperandAxes &operand, mpsnn_property origin) {
-            window.select_rest(kernel_.origin(origin));
-            sizes[operand.down] = std::min(sizes[operand.down], window.rows);
-            sizes[operand.across] = std::min(sizes[operand.across], window.columns);
+        const auto narrow = [&](MatrixRegion &region, const OperandAxes &operand, mpsnn_property origin) {
+            region.select_rest(kernel_.origin(origin));
+            sizes[operand.down] = std::min(sizes[operand.down], region.rows);
+            sizes[operand.across] = std::min(sizes[operand.across], region.columns);
         };
         narrow(primary_, signature_.primary,
                secondary_ ? MPSNN_PROPERTY_PRIMARY_SOURCE_MATRIX_ORIGIN
@@ -156,7 +156,7 @@ private:
         const uint64_t columns = sizes[signature_.is_matmul() ? O : I];
         bias_.select_elements(0, columns);
         bias_gradient_.select_elements(0, columns);
-        return kernel_.work(sizes[N], columns, signature_.is_matmul() ? sizes[I] : 0);
+        return kernel_.encoding_for(sizes[N], columns, signature_.is_matmul() ? sizes[I] : 0);
     }
 
     uint64_t matrices() const {
@@ -172,9 +172,9 @@ private:
     }
 
     void choose(uint64_t index) {
-        for (MatrixWindow *window : {&primary_, &secondary_, &result_})
-            if (*window)
-                window->choose_matrix(index, "batch_start");
+        for (MatrixRegion *region : {&primary_, &secondary_, &result_})
+            if (*region)
+                region->choose_matrix(index, "batch_start");
     }
 
     void record(uint64_t first, uint64_t end, unsigned in_place) {
@@ -191,21 +191,21 @@ private:
         accesses.record(commands_);
     }
 
-    void run(mpsnn_matrix_encoding work, const mpsnn_matrix_view (&views)[3]) const {
-        work.for_weights = for_weights_;
-        work.sources = views;
-        work.source_count = secondary_ ? 2 : 1;
-        work.results = views + 2;
-        work.bias = bias_.view();
-        work.bias_gradient = bias_gradient_.view();
-        kernel_.run(commands_, work);
+    void run(mpsnn_matrix_encoding encoding, const mpsnn_matrix_view (&views)[3]) const {
+        encoding.for_weights = for_weights_;
+        encoding.sources = views;
+        encoding.source_count = secondary_ ? 2 : 1;
+        encoding.results = views + 2;
+        encoding.bias = bias_.view();
+        encoding.bias_gradient = bias_gradient_.view();
+        kernel_.encode(commands_, encoding);
     }
 
     const MatrixKernel &kernel_;
     CommandBuffer &commands_;
     const Signature signature_;
     const bool for_weights_;
-    MatrixWindow primary_, secondary_, result_, bias_, bias_gradient_;
+    MatrixRegion primary_, secondary_, result_, bias_, bias_gradient_;
 };
 
 void encode_sum(const MatrixKernel &kernel, CommandBuffer &commands, const mpsnn_matrix *handles,
@@ -215,7 +215,7 @@ void encode_sum(const MatrixKernel &kernel, CommandBuffer &commands, const mpsnn
     require_array(handles, count, "source_matrices");
     require(count == p.count, "source_matrices has ", count, " entries; it must have the kernel's count, ",
             p.count);
-    MatrixWindow result(result_handle, MPSNN_KIND_MATRIX, commands, "result_matrix");
+    MatrixRegion result(result_handle, MPSNN_KIND_MATRIX, commands, "result_matrix");
     const uint32_t type = result.require_floats();
     result.select(kernel.origin(MPSNN_PROPERTY_RESULT_MATRIX_ORIGIN), is_transposed ? p.columns : p.rows,
                   is_transposed ? p.rows : p.columns);
@@ -223,24 +223,24 @@ void encode_sum(const MatrixKernel &kernel, CommandBuffer &commands, const mpsnn
     MemoryAccesses accesses;
     const auto vector = [&](mpsnn_vector handle, const char *name, uint32_t its_type, uint64_t first,
                             uint64_t length) {
-        MatrixWindow window = MatrixWindow::optional(handle, MPSNN_KIND_VECTOR, commands, name);
-        window.require_type(its_type);
-        window.select_elements(first, length, "start_index");
-        window.add_to(accesses, MemoryAccesses::Read);
-        return window;
+        MatrixRegion region = MatrixRegion::optional(handle, MPSNN_KIND_VECTOR, commands, name);
+        region.require_type(its_type);
+        region.select_elements(first, length, "start_index");
+        region.add_to(accesses, MemoryAccesses::Read);
+        return region;
     };
     const uint64_t start = vectors.start_index;
-    const MatrixWindow scales = vector(vectors.scales, "scale_vector", MPSNN_DATA_TYPE_FLOAT32, start, count),
+    const MatrixRegion scales = vector(vectors.scales, "scale_vector", MPSNN_DATA_TYPE_FLOAT32, start, count),
                        offsets = vector(vectors.offsets, "offset_vector", MPSNN_DATA_TYPE_UINT32,
                                         saturating_product({2, start}), 2 * count),
                        bias = vector(vectors.bias, "bias_vector", type, 0, result.columns);
 
     const uint32_t *known = offsets.known_indices();
     const unsigned in_place = is_transposed ? 0 : unsigned{MemoryAccesses::InPlace};
-    std::vector<MatrixWindow> sources;
+    std::vector<MatrixRegion> sources;
     std::vector<mpsnn_matrix_view> views;
     for (size_t i = 0; i < count; i++) {
-        MatrixWindow &source =
+        MatrixRegion &source =
             sources.emplace_back(handles[i], MPSNN_KIND_MATRIX, commands, ArgumentName("source_matrices", i));
         source.require_type(type);
         views.push_back(source.view());
@@ -252,16 +252,16 @@ void encode_sum(const MatrixKernel &kernel, CommandBuffer &commands, const mpsnn
     accesses.record(commands);
 
     const mpsnn_matrix_view total = result.view();
-    mpsnn_matrix_encoding work = kernel.work(p.rows, p.columns);
-    work.sources = views.data();
-    work.source_count = count;
-    work.results = &total;
-    work.bias = bias.view();
-    work.scales = scales.view();
-    work.offsets = offsets.view();
-    kernel.run(commands, work);
-    std::vector<const MatrixWindow *> read{&scales, &offsets, &bias};
-    for (const MatrixWindow &source : sources)
+    mpsnn_matrix_encoding encoding = kernel.encoding_for(p.rows, p.columns);
+    encoding.sources = views.data();
+    encoding.source_count = count;
+    encoding.results = &total;
+    encoding.bias = bias.view();
+    encoding.scales = scales.view();
+    encoding.offsets = offsets.view();
+    kernel.encode(commands, encoding);
+    std::vector<const MatrixRegion *> read{&scales, &offsets, &bias};
+    for (const MatrixRegion &source : sources)
         read.push_back(&source);
     count_reads(read);
 }

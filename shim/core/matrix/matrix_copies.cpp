@@ -11,7 +11,7 @@ namespace {
 
 // A permutation of the rows or the columns of each destination region.
 struct Permutation {
-    Permutation(MatrixWindow vector, uint64_t first, const char *first_name, uint64_t count)
+    Permutation(MatrixRegion vector, uint64_t first, const char *first_name, uint64_t count)
         : indices(std::move(vector)), reach(count) {
         indices.require_type(MPSNN_DATA_TYPE_UINT32);
         indices.select_elements(first, count, first_name);
@@ -23,17 +23,17 @@ struct Permutation {
         for (uint64_t i = 0; known && i < count; i++)
             require(seen.insert(known[i]).second, indices.name, " holds ", known[i],
                     " twice; each index may appear once");
-        fills_window = !indices || (known && reach == count);
+        fills_region = !indices || (known && reach == count);
     }
 
-    void require_within(const MatrixWindow &destination, uint64_t origin, uint64_t size) const {
+    void require_within(const MatrixRegion &destination, uint64_t origin, uint64_t size) const {
         require(!indices || origin >= size || origin + reach <= size, indices.name, " holds ", reach - 1,
                 "; each index must be below ", size - origin, ", the space left in ", destination.name);
     }
 
-    MatrixWindow indices;
+    MatrixRegion indices;
     uint64_t reach; // the largest index plus 1, as far as the CPU knows
-    bool is_known, fills_window;
+    bool is_known, fills_region;
 };
 
 void encode_copies(const MatrixKernel &kernel, CommandBuffer &commands, const mpsnn_matrix_copy *copies,
@@ -42,9 +42,9 @@ void encode_copies(const MatrixKernel &kernel, CommandBuffer &commands, const mp
     require_array(copies, count, "copies");
     require(count > 0, "there are 0 copy operations; there must be at least one");
     const auto vector = [&](mpsnn_vector handle, const char *name) {
-        return MatrixWindow::optional(handle, MPSNN_KIND_VECTOR, commands, name);
+        return MatrixRegion::optional(handle, MPSNN_KIND_VECTOR, commands, name);
     };
-    MatrixWindow offsets = vector(vectors.offsets, "offset_vector");
+    MatrixRegion offsets = vector(vectors.offsets, "offset_vector");
     require(vectors.offsets_byte_offset % 16 == 0, "offset is ", vectors.offsets_byte_offset,
             "; it must be a multiple of 16");
     offsets.require_type(MPSNN_DATA_TYPE_UINT32);
@@ -57,20 +57,20 @@ void encode_copies(const MatrixKernel &kernel, CommandBuffer &commands, const mp
                              p.transposes[1] ? p.rows : p.columns);
 
     MemoryAccesses accesses;
-    std::vector<const MatrixWindow *> read{&offsets, &down.indices, &across.indices};
-    for (const MatrixWindow *window : read)
-        window->add_to(accesses, MemoryAccesses::Read);
-    std::vector<MatrixWindow> sources(count);
+    std::vector<const MatrixRegion *> read{&offsets, &down.indices, &across.indices};
+    for (const MatrixRegion *region : read)
+        region->add_to(accesses, MemoryAccesses::Read);
+    std::vector<MatrixRegion> sources(count);
     std::vector<mpsnn_matrix_view> from, to;
     const unsigned access = offsets && !known ? unsigned{MemoryAccesses::Unknown} : 0;
     // Several copies may scatter into the gaps of each other's regions.
-    const bool owns_window =
-        count == 1 ? down.is_known && across.is_known : down.fills_window && across.fills_window;
+    const bool owns_region =
+        count == 1 ? down.is_known && across.is_known : down.fills_region && across.fills_region;
     for (size_t i = 0; i < count; i++) {
         const mpsnn_matrix_copy &copy = copies[i];
-        MatrixWindow &source =
+        MatrixRegion &source =
             sources[i] = {copy.source, MPSNN_KIND_MATRIX, commands, ArgumentName("source_matrices", i)};
-        MatrixWindow destination(copy.destination, MPSNN_KIND_MATRIX, commands,
+        MatrixRegion destination(copy.destination, MPSNN_KIND_MATRIX, commands,
                                  ArgumentName("destination_matrices", i));
         destination.require_type(source.require_floats());
         const uint32_t own[] = {copy.source_row, copy.source_column, copy.destination_row,
@@ -87,7 +87,7 @@ void encode_copies(const MatrixKernel &kernel, CommandBuffer &commands, const mp
         destination.select({at[2], at[3]}, down.reach, across.reach);
         source.add_to(accesses, access);
         destination.add_to(accesses,
-                           MemoryAccesses::Write | (owns_window ? access : MemoryAccesses::Unknown));
+                           MemoryAccesses::Write | (owns_region ? access : MemoryAccesses::Unknown));
         from.push_back(offsets ? whole[0] : source.view());
         to.push_back(offsets ? whole[1] : destination.view());
         read.push_back(&source);
@@ -95,19 +95,19 @@ void encode_copies(const MatrixKernel &kernel, CommandBuffer &commands, const mp
     accesses.require_no_overlap();
     accesses.record(commands);
 
-    mpsnn_matrix_encoding work = kernel.work(p.rows, p.columns);
-    work.sources = from.data();
-    work.source_count = count;
-    work.results = to.data();
-    work.offsets = offsets.view();
-    work.row_order = down.indices.view();
-    work.column_order = across.indices.view();
-    kernel.run(commands, work);
+    mpsnn_matrix_encoding encoding = kernel.encoding_for(p.rows, p.columns);
+    encoding.sources = from.data();
+    encoding.source_count = count;
+    encoding.results = to.data();
+    encoding.offsets = offsets.view();
+    encoding.row_order = down.indices.view();
+    encoding.column_order = across.indices.view();
+    kernel.encode(commands, encoding);
     count_reads(read);
 }
 
 void require_fit(const Image &image, const ArgumentName &name, const Image &first, size_t count,
-                 const MatrixWindow &matrix) {
+                 const MatrixRegion &matrix) {
     const mpsnn_image_descriptor &d = image.descriptor;
     const uint32_t type = matrix.require_floats();
     if (d.format != (type == MPSNN_DATA_TYPE_FLOAT32 ? MPSNN_FORMAT_FLOAT32 : MPSNN_FORMAT_FLOAT16))
@@ -125,7 +125,7 @@ void encode_image_copy(const MatrixKernel &kernel, CommandBuffer &commands, cons
     const char *list = to_images ? "destination_images" : "source_images";
     const auto images = find_all<Image>(handles, count, list);
     require(count > 0, list, " has 0 entries; it must have at least one");
-    MatrixWindow matrix(matrix_handle, MPSNN_KIND_MATRIX, commands,
+    MatrixRegion matrix(matrix_handle, MPSNN_KIND_MATRIX, commands,
                         to_images ? "source_matrix" : "destination_matrix");
     std::vector<void *> natives;
     std::unordered_set<const Image *> written;
@@ -159,12 +159,12 @@ void encode_image_copy(const MatrixKernel &kernel, CommandBuffer &commands, cons
         read.push_back(to_images ? static_cast<Resource *>(matrix.matrix.get()) : image.get());
     }
     const mpsnn_matrix_view view = matrix.view();
-    mpsnn_matrix_encoding work = kernel.work(matrix.rows, matrix.columns);
-    (to_images ? work.sources : work.results) = &view;
-    work.source_count = to_images;
-    work.images = natives.data();
-    work.image_count = count;
-    kernel.run(commands, work);
+    mpsnn_matrix_encoding encoding = kernel.encoding_for(matrix.rows, matrix.columns);
+    (to_images ? encoding.sources : encoding.results) = &view;
+    encoding.source_count = to_images;
+    encoding.images = natives.data();
+    encoding.image_count = count;
+    kernel.encode(commands, encoding);
     count_reads(std::move(read));
     for (const auto &image : images)
         if (!to_images && image->read_count)

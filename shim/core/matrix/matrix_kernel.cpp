@@ -166,7 +166,7 @@ void MatrixKernel::set_neuron(const mpsnn_neuron &given) {
     neuron_ = copy;
 }
 
-mpsnn_matrix_encoding MatrixKernel::work(uint64_t rows, uint64_t columns, uint64_t depth) const {
+mpsnn_matrix_encoding MatrixKernel::encoding_for(uint64_t rows, uint64_t columns, uint64_t depth) const {
     require(neuron_.type != MPSNN_NEURON_PRELU || neuron_.slope_count == columns, "the PRELU has ",
             neuron_.slope_count, " slopes; it needs one for each of the ", columns, " columns");
     mpsnn_matrix_encoding made{};
@@ -178,15 +178,15 @@ mpsnn_matrix_encoding MatrixKernel::work(uint64_t rows, uint64_t columns, uint64
     return made;
 }
 
-void MatrixKernel::run(CommandBuffer &commands, const mpsnn_matrix_encoding &work) const {
-    check(backend().matrix_kernel_encode(native.get(), commands.native.get(), &parameters, &work));
+void MatrixKernel::encode(CommandBuffer &commands, const mpsnn_matrix_encoding &encoding) const {
+    check(backend().matrix_kernel_encode(native.get(), commands.native.get(), &parameters, &encoding));
 }
 
-void count_reads(const std::vector<const MatrixWindow *> &windows) {
+void count_reads(const std::vector<const MatrixRegion *> &regions) {
     std::vector<Resource *> resources;
-    for (const MatrixWindow *window : windows)
-        if (*window)
-            resources.push_back(window->matrix.get());
+    for (const MatrixRegion *region : regions)
+        if (*region)
+            resources.push_back(region->matrix.get());
     count_reads(std::move(resources));
 }
 

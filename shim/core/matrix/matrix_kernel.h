@@ -2,7 +2,7 @@
 #pragma once
 
 #include "resources/descriptors.h"
-#include "resources/matrix_window.h"
+#include "resources/matrix_region.h"
 #include "runtime/kernel.h"
 
 #include <map>
@@ -24,8 +24,8 @@ public:
     mpsnn_neuron neuron() const override;
 
     // An encoding with these sizes and the kernel's alpha and neuron. The caller fills in the operands.
-    mpsnn_matrix_encoding work(uint64_t rows, uint64_t columns, uint64_t depth = 0) const;
-    void run(CommandBuffer &commands, const mpsnn_matrix_encoding &work) const;
+    mpsnn_matrix_encoding encoding_for(uint64_t rows, uint64_t columns, uint64_t depth = 0) const;
+    void encode(CommandBuffer &commands, const mpsnn_matrix_encoding &encoding) const;
 
     const mpsnn_matrix_kernel parameters;
 
@@ -52,6 +52,6 @@ mpsnn_status encode_matrix_kernel(mpsnn_kernel handle, uint32_t first, uint32_t 
 }
 
 // Decrements the read count of each distinct temporary.
-void count_reads(const std::vector<const MatrixWindow *> &windows);
+void count_reads(const std::vector<const MatrixRegion *> &regions);
 
 } // namespace core

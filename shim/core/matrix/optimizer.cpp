@@ -2,7 +2,7 @@
 #include "base/defaults.h"
 #include "class_names.h"
 #include "kernels/gradient_state.h"
-#include "resources/matrix_window.h"
+#include "resources/matrix_region.h"
 #include "resources/span_ops.h"
 #include "runtime/commit_counter.h"
 
@@ -45,20 +45,20 @@ Operand operand_of(const Span &span, const char *name) { return {name, span.buff
 
 // As in Apple's optimizers, only the first vector of a vector operand is used.
 Operand operand_of(mpsnn_handle handle, uint32_t kind, const CommandBuffer &commands, const char *name) {
-    const MatrixWindow window = MatrixWindow::optional(handle, kind, commands, name);
-    if (!window)
+    const MatrixRegion region = MatrixRegion::optional(handle, kind, commands, name);
+    if (!region)
         return {name, nullptr, {}};
-    if (window.shape().data_type == MPSNN_DATA_TYPE_FLOAT16)
+    if (region.shape().data_type == MPSNN_DATA_TYPE_FLOAT16)
         fail(MPSNN_ERROR_TYPE, name,
              " has data_type FLOAT16; it must have FLOAT32, which for a recurrent layer's weights takes "
              "use_float32_weights");
-    window.require_type(MPSNN_DATA_TYPE_FLOAT32);
+    region.require_type(MPSNN_DATA_TYPE_FLOAT32);
     if (kind == MPSNN_KIND_MATRIX)
-        window.require_single();
-    return {name, window.matrix->buffer, window.matrix->rows()};
+        region.require_single();
+    return {name, region.matrix->buffer, region.matrix->rows()};
 }
 
-struct Step {
+struct OptimizerStep {
     Operand gradient, values, momentum, velocity, maximum_velocity, result;
 
     void require_fit() const {
@@ -177,10 +177,10 @@ public:
         const char *const names[] = {
             is_one ? "batch_normalization_state" : "batch_normalization_gradient_state",
             is_one ? "batch_normalization_state" : "batch_normalization_source_state"};
-        gradient.require_class(gradient.is_of_batch_normalization(),
+        gradient.require_class(gradient.is_batch_norm(),
                                "MPSCNNBatchNormalizationState or an MPSCNNConvolutionGradientState",
                                names[0]);
-        source.require_class(source.is_of_batch_normalization(), "MPSCNNBatchNormalizationState", names[1]);
+        source.require_class(source.is_batch_norm(), "MPSCNNBatchNormalizationState", names[1]);
         gradient.require_gradients(names[0]);
         require_state(source.spans[MPSNN_PART_WEIGHTS].buffer != nullptr, names[1],
                       " has no gamma and beta; encode the MPSCNNBatchNormalization with it first");
@@ -206,7 +206,7 @@ private:
         gradient.require_usable(commands, names[0]);
         source.require_usable(commands, names[1]);
         result.require_usable(commands, "result_state");
-        std::vector<Step> steps;
+        std::vector<OptimizerStep> steps;
         for (size_t index = 0; index < 2 && values[index].buffer; index++)
             steps.push_back(step_of(operand_of(gradient.spans[MPSNN_PART_WEIGHT_GRADIENT + index], names[0]),
                                     operand_of(values[index], names[1]),
@@ -216,8 +216,8 @@ private:
         count_reads({&gradient, &source});
     }
 
-    Step step_of(Operand gradient, Operand values, Operand result, const mpsnn_moments &m, size_t index,
-                 uint32_t operand_kind, const CommandBuffer &commands) const {
+    OptimizerStep step_of(Operand gradient, Operand values, Operand result, const mpsnn_moments &m,
+                          size_t index, uint32_t operand_kind, const CommandBuffer &commands) const {
         const bool adam = p_.kind == MPSNN_OPTIMIZER_ADAM,
                    descent = p_.kind == MPSNN_OPTIMIZER_GRADIENT_DESCENT;
         const auto moment = [&](const mpsnn_handle(&pair)[2], bool is_needed, bool is_allowed,
@@ -230,7 +230,7 @@ private:
             require(!pair[index] || is_allowed, name, whose, " is given; this step has none");
             return operand_of(pair[index], operand_kind, commands, name);
         };
-        const Step step{
+        const OptimizerStep step{
             std::move(gradient),
             std::move(values),
             moment(m.momentum, adam, adam || descent, "the momentum"),
@@ -242,26 +242,26 @@ private:
     }
 
     // The weights and the biases together count as one time step.
-    void run(CommandBuffer &commands, const std::vector<Step> &steps) {
+    void run(CommandBuffer &commands, const std::vector<OptimizerStep> &steps) {
         MemoryAccesses accesses;
-        for (const Step &step : steps)
+        for (const OptimizerStep &step : steps)
             step.add_to(accesses);
         accesses.require_no_overlap();
         std::vector<Storage *> trained;
-        for (const Step &step : steps)
+        for (const OptimizerStep &step : steps)
             step.list_trained(trained);
         accesses.record(commands);
         for (Storage *storage : trained)
-            storage->mark_stepped();
+            storage->mark_optimizer_step();
         p_.time_step = steps_->next();
         const Span scales = p_.kind == MPSNN_OPTIMIZER_ADAM ? scales_at_commit(commands) : Span{};
-        for (const Step &step : steps)
+        for (const OptimizerStep &step : steps)
             scales.buffer ? encode_rescaled(commands, step, scales)
                           : encode(commands, step, step.result.rows);
         steps_->advance(commands.submission, 1);
     }
 
-    void encode(CommandBuffer &commands, const Step &s, const mpsnn_rows &result) const {
+    void encode(CommandBuffer &commands, const OptimizerStep &s, const mpsnn_rows &result) const {
         const mpsnn_optimizer_operands operands{s.gradient.rows, s.values.rows,           s.momentum.rows,
                                                 s.velocity.rows, s.maximum_velocity.rows, result};
         check(backend().optimizer_encode(native.get(), commands.native.get(), &p_, &operands));
@@ -286,7 +286,7 @@ private:
         return {buffer, 0, 2};
     }
 
-    void encode_rescaled(CommandBuffer &commands, const Step &step, const Span &scales) const {
+    void encode_rescaled(CommandBuffer &commands, const OptimizerStep &step, const Span &scales) const {
         const Owner owner(std::static_pointer_cast<CommandBuffer>(commands.shared_from_this()));
         const Workspace stepped(owner, step.result.rows.rows, step.result.rows.columns);
         encode(commands, step, stepped.rows);

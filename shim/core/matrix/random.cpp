@@ -38,7 +38,7 @@ public:
     Random(const Ref<Device> &owner, const mpsnn_random &given)
         : Kernel(mpsnn_random_class(given.kind), owner), parameters_(given),
           position_(CommitCounter::Kind::Stream, given.position) {
-        start(given.seed);
+        create_native(given.seed);
     }
 
     mpsnn_random describe() {
@@ -64,7 +64,7 @@ public:
         case MPSNN_PROPERTY_BATCH_START: batch_start_ = value.uint(); return true;
         case MPSNN_PROPERTY_BATCH_SIZE: batch_size_ = value.uint(); return true;
         case MPSNN_PROPERTY_RANDOM_POSITION: position_.set(value.uint()); return true;
-        case MPSNN_PROPERTY_RANDOM_SEEDS: start(std::get<Tuple>(value.held)[0]); return true;
+        case MPSNN_PROPERTY_RANDOM_SEEDS: create_native(std::get<Tuple>(value.held)[0]); return true;
         default: return Kernel::set(property, value);
         }
     }
@@ -81,7 +81,7 @@ public:
                 " matrices or vectors");
         // Apple's kernels cannot seek, so a discarded encode or a restored position needs a new kernel.
         if (position_.next() != parameters_.position) {
-            start(parameters_.seed);
+            create_native(parameters_.seed);
             commands.keep(native);
         }
         destination.buffer->storage->written_by(commands);
@@ -103,7 +103,7 @@ public:
     }
 
 private:
-    void start(uint64_t seed) {
+    void create_native(uint64_t seed) {
         mpsnn_random settings = for_backend();
         settings.seed = seed;
         settings.position = position_.next();

@@ -26,7 +26,7 @@ Ref<FilterNode> gradient_of(FilterNode &node, const Ref<ImageNode> &incoming, si
                                         node.self(), static_cast<uint32_t>(operand));
 }
 
-Ref<FilterNode> sum_of(const Ref<ImageNode> &first, const Ref<ImageNode> &second) {
+Ref<FilterNode> addition_node(const Ref<ImageNode> &first, const Ref<ImageNode> &second) {
     NodeSettings settings{&family_of(MPSNN_FAMILY_ARITHMETIC), MPSNN_ARITHMETIC_ADD};
     settings.parameters.arithmetic = {1, 1, 0, -INFINITY, INFINITY, {1, 1, 1}, {1, 1, 1}, 0};
     return std::make_shared<FilterNode>(std::move(settings), ImageNodes{first, second});
@@ -53,7 +53,7 @@ public:
         }
     }
 
-    bool ends_at_once() const { return !visits_.at(start_.get()).producer; }
+    bool stops_at_start() const { return !visits_.at(start_.get()).producer; }
 
     Objects build(const Ref<ImageNode> &incoming, Callback<mpsnn_gradient_handler> handler) {
         handler_ = handler;
@@ -81,7 +81,7 @@ private:
     void add_gradient(const Ref<ImageNode> &image, Ref<ImageNode> gradient) {
         Visit &visit = visits_.at(image.get());
         if (visit.gradient) {
-            const auto sum = sum_of(visit.gradient, gradient);
+            const auto sum = addition_node(visit.gradient, gradient);
             call_handler(sum, nullptr, image, gradient);
             gradient = sum->result_image();
         }
@@ -157,7 +157,7 @@ mpsnn_status mpsnn_node_training_graph(mpsnn_filter_node last_handle, mpsnn_imag
         require_array(ends, capacity, "ends");
         BackwardBuilder builder(starts_from_loss ? last->sources[0] : last->result_image());
         const size_t total = pointee(count, "count") =
-            !starts_from_loss && builder.ends_at_once() ? 0 : builder.end_count;
+            !starts_from_loss && builder.stops_at_start() ? 0 : builder.end_count;
         if (total > 0 && total <= capacity)
             publish_all(builder.build(incoming, {handler, context}), ends);
     });

@@ -5,7 +5,7 @@
 
 namespace core {
 
-mpsnn_op GraphIR::Op::described() const {
+mpsnn_op GraphIR::Op::for_backend() const {
     mpsnn_op op = flat;
     op.sources = sources.data();
     op.source_count = static_cast<uint32_t>(sources.size());
@@ -83,8 +83,8 @@ void GraphIR::require_spec(const Op &op) const {
     const WeightsSpec &forward = *spec_of(ops[op.flat.forward]);
     require(spec == forward, "its weights are ", spec.describe(), "; they must be like the forward node's, ",
             forward.describe());
-    if (op.updates && spec.derived_by)
-        fail(MPSNN_ERROR_VALUE, "its data source has an update and ", spec.derived_by,
+    if (op.updates && spec.transformed_by)
+        fail(MPSNN_ERROR_VALUE, "its data source has an update and ", spec.transformed_by,
              ", which cannot be trained; give it plain weights, or the training_style UPDATE_DEVICE_NONE");
 }
 
@@ -122,7 +122,7 @@ mpsnn_graph_description GraphIR::description(const std::vector<mpsnn_layer_weigh
                                              std::vector<mpsnn_op> &flat_ops) const {
     const auto count = [](const auto &list) { return static_cast<uint32_t>(list.size()); };
     for (const Op &op : ops)
-        flat_ops.push_back(op.described());
+        flat_ops.push_back(op.for_backend());
     return {flat_ops.data(),       images.data(),  layers.data(),  sources.data(), results.data(),
             results_needed.data(), outputs.data(), count(ops),     count(images),  count(layers),
             count(sources),        count(results), count(outputs), count(losses)};

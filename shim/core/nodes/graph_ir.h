@@ -17,7 +17,7 @@ public:
         uint32_t updates = 0; // the bits of flat.updates for which the data source has a callback
         bool takes_forward_factor = false;
 
-        mpsnn_op described() const;
+        mpsnn_op for_backend() const;
         bool updates_on_cpu() const {
             return updates && settings.training_style == MPSNN_TRAINING_STYLE_UPDATE_DEVICE_CPU;
         }

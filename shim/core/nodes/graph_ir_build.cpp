@@ -11,7 +11,7 @@ namespace {
 constexpr size_t max_nodes = 500'000;
 
 template <class T>
-uint32_t append(std::vector<T> &list, T item) {
+uint32_t push_indexed(std::vector<T> &list, T item) {
     list.push_back(std::move(item));
     return static_cast<uint32_t>(list.size() - 1);
 }
@@ -79,9 +79,9 @@ private:
     uint32_t add_image(const Ref<ImageNode> &node, uint32_t producer) {
         image_nodes.push_back(node);
         ir_.image_infos.push_back({producer, node->allocation, node->exporting});
-        return image_of_[node.get()] =
-                   append(ir_.images, {node->format, node->exporting.is_wanted, node->allocation.is_temporary,
-                                       node->exporting.synchronizes, bool(node->allocation.custom)});
+        return image_of_[node.get()] = push_indexed(
+                   ir_.images, {node->format, node->exporting.is_wanted, node->allocation.is_temporary,
+                                node->exporting.synchronizes, bool(node->allocation.custom)});
     }
 
     void add_source(const Ref<ImageNode> &node) {
@@ -92,7 +92,7 @@ private:
     }
 
     // An update takes effect at once, so a second gradient node of the layer would see the wrong weights.
-    void claim_weights(const mpsnn_op &gradient) {
+    void require_single_update(const mpsnn_op &gradient) {
         const auto [earlier, is_first] = is_updated_.emplace(gradient.forward, gradient.updates != 0);
         if (!is_first && (earlier->second || gradient.updates))
             fail(MPSNN_ERROR_UNSUPPORTED,
@@ -126,7 +126,7 @@ private:
         if (!s.weights)
             return;
         op.flat.updates = op.updates | (forward.flat.exports_state ? uint32_t{MPSNN_UPDATES_WEIGHTS} : 0);
-        claim_weights(op.flat);
+        require_single_update(op.flat);
         if (s.weights == forward.settings.weights)
             op.flat.layer = forward.flat.layer;
     }
@@ -134,7 +134,7 @@ private:
     void add_state(Op &op, FilterNode &node, uint32_t index) {
         op.state = node.state->exporting;
         if (node.takes_labels()) {
-            op.flat.labels = append(ir_.losses, index);
+            op.flat.labels = push_indexed(ir_.losses, index);
             ir_.state_nodes.push_back(node.state_node());
         } else
             op.flat.exports_state = op.state.is_wanted;
@@ -171,7 +171,7 @@ private:
         const NodeSettings &s = op.settings;
         // Each node has its own copy of the weights, as in Apple's graph.
         if (s.weights && flat.layer == MPSNN_NO_INDEX)
-            flat.layer = append(ir_.layer_ops_, index);
+            flat.layer = push_indexed(ir_.layer_ops_, index);
         flat.family = s.family->id;
         flat.kind = s.kind;
         flat.parameters = s.parameters;
@@ -181,7 +181,7 @@ private:
         flat.has_custom_padding = bool(s.custom_padding);
         // The fusion bit is cleared, because fusing would skip the callback that gives the geometry.
         flat.padding = s.custom_padding ? s.padding_method() | MPSNN_PADDING_CUSTOM : s.padding;
-        op_of_[&node] = append(ir_.ops, std::move(op));
+        op_of_[&node] = push_indexed(ir_.ops, std::move(op));
     }
 
     GraphIR &ir_;

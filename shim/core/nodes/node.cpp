@@ -36,7 +36,7 @@ bool ValueNode::set(mpsnn_property property, const Value &value) {
 }
 
 Value Allocation::get(mpsnn_property property) const {
-    return property == MPSNN_PROPERTY_IMAGE_IS_TEMPORARY ? uint64_t{is_temporary} : custom.token();
+    return property == MPSNN_PROPERTY_IMAGE_IS_TEMPORARY ? uint64_t{is_temporary} : custom.context_id();
 }
 
 Value ImageNode::get(mpsnn_property property) {
@@ -118,9 +118,9 @@ Value FilterNode::get(mpsnn_property property) {
     case MPSNN_PROPERTY_SOURCE_STATE_NODES:
         return forward ? Objects{forward->state_node()} : takes_labels() ? Objects{state_node()} : Objects{};
     case MPSNN_PROPERTY_PADDING: return settings.padding;
-    case MPSNN_PROPERTY_PADDING_CONTEXT: return settings.custom_padding.token();
+    case MPSNN_PROPERTY_PADDING_CONTEXT: return settings.custom_padding.context_id();
     case MPSNN_PROPERTY_CALLBACK_CONTEXT:
-        return settings.factor ? settings.factor.token() : settings.transform.token();
+        return settings.factor ? settings.factor.context_id() : settings.transform.context_id();
     case MPSNN_PROPERTY_TRAINING_STYLE:
         return settings.family->has_weights ? settings.training_style : Value();
     case MPSNN_PROPERTY_DATA_SOURCE: return settings.family->has_weights ? settings.weights : Value();

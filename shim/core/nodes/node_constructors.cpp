@@ -41,8 +41,8 @@ Ref<FilterNode> forward_node(NodeSettings settings, ImageNodes sources, const mp
 void inherit(NodeSettings &settings, const FilterNode &forward) {
     const Family &family = *settings.family;
     const NodeSettings &other = forward.settings;
-    require(state_suits(other, family.id, settings.kind), "gradient_state comes from ", forward.title(),
-            "; it must come from an ", family.node_classes[settings.kind].forward);
+    require(is_state_compatible(other, family.id, settings.kind), "gradient_state comes from ",
+            forward.title(), "; it must come from an ", family.node_classes[settings.kind].forward);
     require(!family.parameters_match || family.parameters_match(settings.parameters, other.parameters),
             "its settings differ from those of the ", forward.title(),
             " that made gradient_state; pass the same ones");

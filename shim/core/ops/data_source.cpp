@@ -4,8 +4,8 @@
 namespace core {
 namespace {
 
-constexpr const char *for_convolutions = "MPSCNNConvolutionDataSource",
-                     *for_normalizations = "MPSCNNNormalizationDataSource";
+constexpr const char *convolution_source_class = "MPSCNNConvolutionDataSource",
+                     *normalization_source_class = "MPSCNNNormalizationDataSource";
 
 // Calls load, then `copy`, then purge, all without the lock.
 template <class Values, class Callbacks, class Copy>
@@ -53,13 +53,13 @@ mpsnn_status describe_source(const char *error_context, mpsnn_data_source handle
 
 } // namespace
 
-DataSource::DataSource(Ref<const LoadedWeights> fixed, const mpsnn_data_source_callbacks &given)
-    : Object(MPSNN_KIND_DATA_SOURCE, for_convolutions), is_normalization(false), callbacks(given),
-      fixed_(std::move(fixed)) {}
+DataSource::DataSource(Ref<const LoadedWeights> stored, const mpsnn_data_source_callbacks &given)
+    : Object(MPSNN_KIND_DATA_SOURCE, convolution_source_class), is_normalization(false), callbacks(given),
+      stored_(std::move(stored)) {}
 
-DataSource::DataSource(Ref<const LoadedWeights> fixed, const mpsnn_normalization_callbacks &given)
-    : Object(MPSNN_KIND_DATA_SOURCE, for_normalizations), is_normalization(true),
-      normalization_callbacks(given), fixed_(std::move(fixed)) {}
+DataSource::DataSource(Ref<const LoadedWeights> stored, const mpsnn_normalization_callbacks &given)
+    : Object(MPSNN_KIND_DATA_SOURCE, normalization_source_class), is_normalization(true),
+      normalization_callbacks(given), stored_(std::move(stored)) {}
 
 DataSource::~DataSource() {
     if (const auto release = is_normalization ? normalization_callbacks.release : callbacks.release)
@@ -67,8 +67,8 @@ DataSource::~DataSource() {
 }
 
 Ref<const LoadedWeights> DataSource::load(const std::function<void(mpsnn_weights &)> &adjust) const {
-    if (fixed_ && !adjust)
-        return fixed_;
+    if (stored_ && !adjust)
+        return stored_;
     if (is_normalization)
         return load_with<mpsnn_normalization>(normalization_callbacks, [](const mpsnn_normalization &given) {
             return std::make_shared<const LoadedWeights>(given);
@@ -78,10 +78,10 @@ Ref<const LoadedWeights> DataSource::load(const std::function<void(mpsnn_weights
             adjust(given);
         return std::make_shared<const LoadedWeights>(given);
     };
-    if (!fixed_)
+    if (!stored_)
         return load_with<mpsnn_weights>(callbacks, copy);
     mpsnn_weights given;
-    fixed_->describe(given);
+    stored_->describe(given);
     return copy(given);
 }
 
@@ -106,7 +106,7 @@ uint32_t DataSource::style_for(uint32_t style) const {
 void DataSource::require_kind(bool of_normalization, const char *name) const {
     if (of_normalization != is_normalization)
         fail(MPSNN_ERROR_TYPE, name, " is an ", class_name, "; it must be an ",
-             of_normalization ? for_normalizations : for_convolutions);
+             of_normalization ? normalization_source_class : convolution_source_class);
 }
 
 } // namespace core
@@ -116,21 +116,21 @@ using namespace core;
 mpsnn_status mpsnn_data_source_create(const mpsnn_weights *weights,
                                       const mpsnn_data_source_callbacks *callbacks,
                                       mpsnn_data_source *source) {
-    return create_source(for_convolutions, weights, callbacks, source);
+    return create_source(convolution_source_class, weights, callbacks, source);
 }
 
 mpsnn_status mpsnn_normalization_source_create(const mpsnn_normalization *values,
                                                const mpsnn_normalization_callbacks *callbacks,
                                                mpsnn_data_source *source) {
-    return create_source(for_normalizations, values, callbacks, source);
+    return create_source(normalization_source_class, values, callbacks, source);
 }
 
 mpsnn_status mpsnn_data_source_describe(mpsnn_data_source source, mpsnn_weights *weights) {
-    return describe_source(for_convolutions, source, weights);
+    return describe_source(convolution_source_class, source, weights);
 }
 
 mpsnn_status mpsnn_normalization_source_describe(mpsnn_data_source source, mpsnn_normalization *values) {
-    return describe_source(for_normalizations, source, values);
+    return describe_source(normalization_source_class, source, values);
 }
 
 mpsnn_status mpsnn_data_source_snapshot(mpsnn_data_source handle, mpsnn_data_source *snapshot) {

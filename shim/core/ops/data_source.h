@@ -16,8 +16,8 @@ class DataSource final : public Object {
 public:
     static constexpr const char *expected_type = "a data source";
 
-    DataSource(Ref<const LoadedWeights> fixed, const mpsnn_data_source_callbacks &given);
-    DataSource(Ref<const LoadedWeights> fixed, const mpsnn_normalization_callbacks &given);
+    DataSource(Ref<const LoadedWeights> stored, const mpsnn_data_source_callbacks &given);
+    DataSource(Ref<const LoadedWeights> stored, const mpsnn_normalization_callbacks &given);
     ~DataSource() override;
     // Drops the lock while the callbacks run. `adjust` may change a convolution's values before the checks.
     Ref<const LoadedWeights> load(const std::function<void(mpsnn_weights &)> &adjust = nullptr) const;
@@ -38,7 +38,7 @@ public:
 
 private:
     // Null if the values come from a load callback.
-    Ref<const LoadedWeights> fixed_;
+    Ref<const LoadedWeights> stored_;
 };
 
 } // namespace core

@@ -151,7 +151,7 @@ bool takes_forward_parameters(const NodeSettings &s) {
 }
 
 // A neuron's state holds nothing but sizes, so it serves the gradient of any other neuron.
-bool state_suits(const NodeSettings &forward, mpsnn_family family, uint32_t kind) {
+bool is_state_compatible(const NodeSettings &forward, mpsnn_family family, uint32_t kind) {
     return forward.is(family) && (forward.kind == kind || family == MPSNN_FAMILY_NEURON);
 }
 

@@ -15,7 +15,7 @@ struct Callback {
     void *context = nullptr;
 
     explicit operator bool() const { return function != nullptr; }
-    uint64_t token() const { return function ? reinterpret_cast<uintptr_t>(context) : 0; }
+    uint64_t context_id() const { return function ? reinterpret_cast<uintptr_t>(context) : 0; }
 };
 
 struct Family;
@@ -133,7 +133,7 @@ bool set_parameter(NodeSettings &settings, bool is_gradient, mpsnn_property prop
 // Whether a gradient computes with its forward operation's parameters, whatever its own properties show.
 bool takes_forward_parameters(const NodeSettings &settings);
 // Whether the state of `forward` can be given to a gradient of this family and kind.
-bool state_suits(const NodeSettings &forward, mpsnn_family family, uint32_t kind);
+bool is_state_compatible(const NodeSettings &forward, mpsnn_family family, uint32_t kind);
 // An arithmetic gradient exists only if a stride of 0 skipped no element of the operand.
 void require_every_element_read(const mpsnn_size &operand, const mpsnn_size &stride);
 // The size of the part of `source` that lies inside `clip`.

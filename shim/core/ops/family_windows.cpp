@@ -121,7 +121,7 @@ Family poolings() {
                 "; it must be 1x1 except in dilated max pooling");
     };
     family.find_property = [](NodeSettings &s, mpsnn_property property) {
-        uint64_t *field = field_of(s.parameters.pooling, property);
+        uint64_t *field = window_field(s.parameters.pooling, property);
         return field ? read_only(*field) : PropertyField{};
     };
     family.parameters_match = [](const auto &a, const auto &b) { return a.pooling == b.pooling; };

@@ -22,12 +22,12 @@ void require_method(uint64_t method) {
 int64_t infer_axis_padding(uint64_t padding, bool remainder_after, uint64_t kernel, uint64_t step,
                            uint64_t dilation, uint64_t source, uint64_t &result) {
     const auto n = static_cast<int64_t>(source), stride = static_cast<int64_t>(step);
-    const auto span = static_cast<int64_t>(mpsnn_window_extent(kernel, dilation));
+    const auto extent = static_cast<int64_t>(mpsnn_window_extent(kernel, dilation));
     const uint64_t size = padding & MPSNN_PADDING_SIZE_MASK;
     const int64_t growth = size == MPSNN_PADDING_SIZE_FULL ? 1 : size == MPSNN_PADDING_SIZE_SAME ? 0 : -1;
-    const int64_t count = (std::max<int64_t>(0, n + growth * (span - 1)) + stride - 1) / stride;
+    const int64_t count = (std::max<int64_t>(0, n + growth * (extent - 1)) + stride - 1) / stride;
     result = static_cast<uint64_t>(count);
-    const int64_t total = (count - 1) * stride + span - n;
+    const int64_t total = (count - 1) * stride + extent - n;
     switch (padding & MPSNN_PADDING_ALIGN_MASK) {
     case MPSNN_PADDING_ALIGN_TOP_LEFT: return 0;
     case MPSNN_PADDING_ALIGN_BOTTOM_RIGHT: return total;
@@ -73,7 +73,7 @@ mpsnn_geometry infer_transposed_geometry(uint64_t padding, const mpsnn_window &w
     return geometry;
 }
 
-uint64_t *field_of(mpsnn_window &window, mpsnn_property property) {
+uint64_t *window_field(mpsnn_window &window, mpsnn_property property) {
     switch (property) {
     case MPSNN_PROPERTY_KERNEL_WIDTH: return &window.kernel_width;
     case MPSNN_PROPERTY_KERNEL_HEIGHT: return &window.kernel_height;

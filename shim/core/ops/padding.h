@@ -23,7 +23,7 @@ mpsnn_geometry infer_transposed_geometry(uint64_t padding, const mpsnn_window &w
                                          const mpsnn_size &source, mpsnn_size &result);
 
 // The field of `window` that stores a property, or null.
-uint64_t *field_of(mpsnn_window &window, mpsnn_property property);
+uint64_t *window_field(mpsnn_window &window, mpsnn_property property);
 
 inline bool has_sliding_window(mpsnn_family family, uint32_t kind) {
     return family == MPSNN_FAMILY_POOLING ||

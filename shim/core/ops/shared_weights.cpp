@@ -79,7 +79,7 @@ bool WeightsCopy::is_stale(const DataSource &source, uint32_t pair, const Comman
     const Submission::Stage stage = version.by->stage();
     return stage == Submission::Stage::Open
                ? !version.is_override
-               : stage == Submission::Stage::Abandoned || version.by->has_failed();
+               : stage == Submission::Stage::Discarded || version.by->has_failed();
 }
 
 void WeightsCopy::did_copy(const DataSource &source, uint32_t pair, const CommandBuffer &commands,

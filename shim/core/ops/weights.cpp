@@ -139,7 +139,7 @@ void LoadedWeights::dequantize(const mpsnn_weights &given) {
         weights[i] = is_linear ? range[0] + static_cast<float>(codes[i]) / 255 * (range[1] - range[0])
                                : table[codes[i]];
     }
-    spec.derived_by = "quantized weights";
+    spec.transformed_by = "quantized weights";
 }
 
 void LoadedWeights::unpack_bits() {
@@ -163,7 +163,7 @@ void LoadedWeights::fold(const mpsnn_normalization &given) {
         biases[o] = static_cast<float>((biases[o] - double{n.means[o]}) * gain + n.biases[o]);
     }
     halves.clear();
-    spec.derived_by = "a fused batch normalization";
+    spec.transformed_by = "a fused batch normalization";
 }
 
 LoadedWeights::LoadedWeights(const mpsnn_normalization &given) {

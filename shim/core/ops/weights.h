@@ -11,7 +11,7 @@ struct WeightsSpec {
     Floats slopes{};
     bool keeps_float32 = true, has_biases = true, is_binary = false;
     // "quantized weights" or the like, if the core transformed the source's weights.
-    const char *derived_by = nullptr;
+    const char *transformed_by = nullptr;
     mpsnn_normalization normalization{}; // its arrays are null
 
     bool is_normalization() const { return normalization.channels > 0; }

@@ -7,18 +7,18 @@
 namespace core {
 namespace {
 
-using Bytes = MemoryAccesses::Bytes;
+using ByteRows = MemoryAccesses::ByteRows;
 
-bool touches(const Bytes &a, uint64_t start, uint64_t width) {
+bool touches(const ByteRows &a, uint64_t start, uint64_t width) {
     const uint64_t row = start < a.offset + a.width ? 0 : (start - a.offset - a.width) / a.stride + 1;
     return row < a.rows && a.offset + row * a.stride < start + width;
 }
 
 // The test is exact, because column blocks of one wide matrix interleave without overlapping.
-bool overlap(const Bytes &a, const Bytes &b) {
+bool overlap(const ByteRows &a, const ByteRows &b) {
     if (a.stride == b.stride)
         return a.offset <= b.offset ? touches(a, b.offset, b.width) : touches(b, a.offset, a.width);
-    const Bytes &few = a.rows < b.rows ? a : b, &many = a.rows < b.rows ? b : a;
+    const ByteRows &few = a.rows < b.rows ? a : b, &many = a.rows < b.rows ? b : a;
     for (uint64_t row = 0; row < few.rows; row++)
         if (touches(many, few.offset + row * few.stride, few.width))
             return true;
@@ -31,7 +31,7 @@ struct Interval {
 };
 
 // The average number of intervals that cover a point.
-double crowding(const std::vector<Interval> &intervals) {
+double mean_coverage(const std::vector<Interval> &intervals) {
     double total = 0;
     uint64_t end = 0;
     for (const Interval &each : intervals) {
@@ -43,13 +43,13 @@ double crowding(const std::vector<Interval> &intervals) {
 
 } // namespace
 
-void MemoryAccesses::add(const Buffer &buffer, const Bytes &bytes, const ArgumentName &name,
+void MemoryAccesses::add(const Buffer &buffer, const ByteRows &bytes, const ArgumentName &name,
                          unsigned access) {
     entries_.push_back({buffer.storage, bytes, name, access});
 }
 
 bool MemoryAccesses::conflicts(const Entry &a, const Entry &b) {
-    const Bytes &x = a.bytes, &y = b.bytes;
+    const ByteRows &x = a.bytes, &y = b.bytes;
     const bool in_place =
         a.access & b.access & InPlace && x.offset == y.offset && (x.stride == y.stride || x.rows == 1);
     return (a.access | b.access) & Write && !in_place && overlap(x, y);
@@ -74,28 +74,28 @@ void MemoryAccesses::require_no_overlap(const Entry *const *entries, size_t coun
                             }))->bytes.stride;
     std::vector<Interval> down, across;
     for (size_t i = 0; i < count; i++) {
-        const Bytes &bytes = entries[i]->bytes;
+        const ByteRows &bytes = entries[i]->bytes;
         down.push_back({bytes.offset - base, bytes.end() - base, i});
         const uint64_t column = (bytes.offset - base) % stride;
         if ((bytes.stride == stride || bytes.rows == 1) && column + bytes.width <= stride)
             across.push_back({column, column + bytes.width, i});
     }
-    auto &axis = across.size() == down.size() && crowding(across) < crowding(down) ? across : down;
+    auto &axis = across.size() == down.size() && mean_coverage(across) < mean_coverage(down) ? across : down;
     std::stable_sort(axis.begin(), axis.end(),
                      [](const Interval &a, const Interval &b) { return a.start < b.start; });
     // Reads are never compared with each other, since every step may read the same matrix.
     std::vector<Interval> reads, writes;
     for (const Interval &next : axis) {
         const Entry &entry = *entries[next.index];
-        const auto meet = [&](std::vector<Interval> &open) {
+        const auto check_against = [&](std::vector<Interval> &open) {
             const auto has_ended = [&](const Interval &each) { return each.end <= next.start; };
             open.erase(std::remove_if(open.begin(), open.end(), has_ended), open.end());
             for (const Interval &each : open)
                 require_no_overlap(*entries[each.index], entry);
         };
         if (entry.access & Write)
-            meet(reads);
-        meet(writes);
+            check_against(reads);
+        check_against(writes);
         (entry.access & Write ? writes : reads).push_back(next);
     }
 }

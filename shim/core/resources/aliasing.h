@@ -15,13 +15,13 @@ public:
         Unknown = 4  // the device decides which part is used, so overlap cannot be checked
     };
 
-    struct Bytes {
+    struct ByteRows {
         uint64_t offset, rows, width, stride;
 
         uint64_t end() const { return offset + (rows - 1) * stride + width; }
     };
 
-    void add(const Buffer &buffer, const Bytes &bytes, const ArgumentName &name, unsigned access);
+    void add(const Buffer &buffer, const ByteRows &bytes, const ArgumentName &name, unsigned access);
     // Fails if a written operand shares an element with any other operand.
     void require_no_overlap() const;
     // Makes the command buffer keep every operand alive, and registers it as the writer of the results.
@@ -30,7 +30,7 @@ public:
 private:
     struct Entry {
         Ref<Storage> storage;
-        Bytes bytes;
+        ByteRows bytes;
         ArgumentName name;
         unsigned access;
     };

@@ -20,24 +20,24 @@ void for_each_element(const HostLayout &a, Copy copy) {
                 copy(y * a.row + x * a.column + c * a.channel, dense);
 }
 
-uint64_t extent(uint64_t first, uint64_t given, uint64_t whole, const char *name) {
+uint64_t checked_count(uint64_t first, uint64_t given, uint64_t whole, const char *name) {
     require(first < whole && given <= whole - first, "the region's ", name, " are ", given, " from ", first,
             "; they must lie within the image's ", whole);
     return given ? given : whole - first;
 }
 
 // An mpsnn_image_part that has been checked against an image and a length.
-struct Transfer {
-    Transfer(const Image &image, const mpsnn_image_part &part, const void *bytes, size_t length)
+struct ImageCopy {
+    ImageCopy(const Image &image, const mpsnn_image_part &part, const void *bytes, size_t length)
         : box(box_of(image.descriptor, part)), images(part.images ? part.images : 1),
           host_layout(box.size, mpsnn_element_bytes(image.descriptor.format), part.layout,
                       part.bytes_per_column, part.bytes_per_row) {
         image.require_cpu_access("the image");
-        extent(box.image, images, image.descriptor.number_of_images, "images");
+        checked_count(box.image, images, image.descriptor.number_of_images, "images");
         if (images > 1)
             host_layout.image = stride(part.bytes_per_image, host_layout.image, "bytes_per_image");
         const uint64_t needed =
-            saturating_sum({saturating_product({images - 1, host_layout.image}), host_layout.span()});
+            saturating_sum({saturating_product({images - 1, host_layout.image}), host_layout.byte_length()});
         const bool has_strides = part.bytes_per_column || part.bytes_per_row || part.bytes_per_image;
         require(bytes != nullptr, "data_bytes is null; it must point to ", needed, " bytes");
         require(length == needed || (has_strides && length > needed), "data_bytes has ", length, " bytes; ",
@@ -45,9 +45,9 @@ struct Transfer {
     }
 
     static mpsnn_box box_of(const mpsnn_image_descriptor &d, const mpsnn_image_part &part) {
-        const mpsnn_size size{extent(part.x, part.width, d.size.width, "columns"),
-                              extent(part.y, part.height, d.size.height, "rows"),
-                              extent(part.first_channel, part.channels, d.size.channels, "channels")};
+        const mpsnn_size size{checked_count(part.x, part.width, d.size.width, "columns"),
+                              checked_count(part.y, part.height, d.size.height, "rows"),
+                              checked_count(part.first_channel, part.channels, d.size.channels, "channels")};
         require(part.first_channel % 4 == 0, "feature_channel_offset is ", part.first_channel,
                 "; it must be a multiple of 4");
         require(part.first_channel == 0 || size.channels % 4 == 0, "the number of feature channels is ",
@@ -61,7 +61,7 @@ struct Transfer {
 };
 
 void read(const Image &image, const mpsnn_image_part &part, void *bytes, size_t length) {
-    Transfer t(image, part, bytes, length);
+    ImageCopy t(image, part, bytes, length);
     image.require_contents("the image");
     image.storage->fetch();
     std::vector<std::byte> staging(t.host_layout.is_dense() ? 0 : t.host_layout.dense_bytes());
@@ -69,7 +69,7 @@ void read(const Image &image, const mpsnn_image_part &part, void *bytes, size_t 
         std::byte *to = static_cast<std::byte *>(bytes) + i * t.host_layout.image;
         check(backend().image_read(image.native.get(), &t.box, staging.empty() ? to : staging.data()));
         if (!staging.empty())
-            t.host_layout.scatter(staging.data(), to);
+            t.host_layout.unpack(staging.data(), to);
     }
 }
 
@@ -87,19 +87,19 @@ HostLayout::HostLayout(const mpsnn_size &box, size_t element_bytes, uint32_t lay
     image = planar ? saturating_product({size.channels, plane}) : plane;
 }
 
-uint64_t HostLayout::span() const {
+uint64_t HostLayout::byte_length() const {
     return saturating_sum({saturating_product({size.height - 1, row}),
                            saturating_product({size.width - 1, column}),
                            saturating_product({size.channels - 1, channel}), unit});
 }
 
-void HostLayout::gather(const void *strided, void *dense) const {
+void HostLayout::pack(const void *strided, void *dense) const {
     for_each_element(*this, [&](size_t from, size_t to) {
         memcpy(static_cast<std::byte *>(dense) + to, static_cast<const std::byte *>(strided) + from, unit);
     });
 }
 
-void HostLayout::scatter(const void *dense, void *strided) const {
+void HostLayout::unpack(const void *dense, void *strided) const {
     for_each_element(*this, [&](size_t to, size_t from) {
         memcpy(static_cast<std::byte *>(strided) + to, static_cast<const std::byte *>(dense) + from, unit);
     });
@@ -118,7 +118,7 @@ mpsnn_status mpsnn_image_write(mpsnn_image handle, const mpsnn_image_part *part,
                                size_t length) {
     return call("MPSImage.write_bytes", [&] {
         const auto image = find<Image>(handle, "image");
-        Transfer t(*image, pointee(part, "part"), bytes, length);
+        ImageCopy t(*image, pointee(part, "part"), bytes, length);
         // A texture is written a whole slice at a time.
         require(t.box.size.channels % 4 == 0 || t.box.size.channels == image->descriptor.size.channels,
                 "the number of feature channels is ", t.box.size.channels,
@@ -129,7 +129,7 @@ mpsnn_status mpsnn_image_write(mpsnn_image handle, const mpsnn_image_part *part,
         for (uint64_t i = 0; i < t.images; i++, t.box.image++) {
             const std::byte *from = static_cast<const std::byte *>(bytes) + i * t.host_layout.image;
             if (!staging.empty())
-                t.host_layout.gather(from, staging.data());
+                t.host_layout.pack(from, staging.data());
             check(
                 backend().image_write(image->native.get(), &t.box, staging.empty() ? from : staging.data()));
         }

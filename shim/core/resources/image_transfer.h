@@ -15,9 +15,9 @@ struct HostLayout {
     }
     uint64_t dense_bytes() const { return element_count(size) * unit; }
     // The number of bytes from the first element to the end of the last.
-    uint64_t span() const;
-    void gather(const void *strided, void *dense) const;
-    void scatter(const void *dense, void *strided) const;
+    uint64_t byte_length() const;
+    void pack(const void *strided, void *dense) const;
+    void unpack(const void *dense, void *strided) const;
 
     mpsnn_size size;
     // The size of one element, and the strides, in bytes.

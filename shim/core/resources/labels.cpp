@@ -34,7 +34,7 @@ mpsnn_labels_source checked_sizes(const mpsnn_size *loss_size, const mpsnn_size 
 }
 
 // Computes Labels::min_normalized_channels.
-uint64_t normalized_from(const mpsnn_labels_source &source) {
+uint64_t min_normalized_channels(const mpsnn_labels_source &source) {
     const size_t channels = source.size.channels, count = element_count(source.size);
     size_t used = 0;
     for (size_t first = 0; first < count; first += channels) {
@@ -63,7 +63,7 @@ Ref<Labels> adopt_labels(const Ref<Device> &device, const mpsnn_labels_source &s
         (weights = image(natives[3]))->storage->written_by_cpu();
     auto state = std::make_shared<Labels>(natives[0], image(natives[1]), labels, weights);
     if (source.labels && backend().labels_normalize)
-        state->normalized_from = normalized_from(source);
+        state->min_normalized_channels = min_normalized_channels(source);
     return state;
 }
 
@@ -96,7 +96,7 @@ const float *dense_values(const mpsnn_loss_data &data, size_t image, std::vector
     if (host_layout.is_dense())
         return data.values + image * each;
     staging.resize(each);
-    host_layout.gather(data.values + image * each, staging.data());
+    host_layout.pack(data.values + image * each, staging.data());
     return staging.data();
 }
 
@@ -116,7 +116,7 @@ Value Labels::get(mpsnn_property property) {
     // The caller can now change the image.
     case MPSNN_PROPERTY_LABELS_IMAGE:
     case MPSNN_PROPERTY_WEIGHTS_IMAGE:
-        normalized_from = UINT64_MAX;
+        min_normalized_channels = UINT64_MAX;
         return property == MPSNN_PROPERTY_LABELS_IMAGE ? labels : weights;
     default: return State::get(property);
     }

@@ -15,14 +15,14 @@ LossStates::LossStates(CommandBuffer &commands, const mpsnn_op &op, const mpsnn_
         loss.label_smoothing == 0 ||
         (loss.label_smoothing < 1 && loss.number_of_classes == prediction.channels);
     const auto is_normalized = [&](const Ref<Labels> &each) {
-        return each->normalized_from <= prediction.channels;
+        return each->min_normalized_channels <= prediction.channels;
     };
     if (smoothing_keeps_sum && std::all_of(labels, labels + count, is_normalized))
         return;
-    use_ = {loss, prediction, count};
+    request_ = {loss, prediction, count};
     states_.assign(natives, natives + count);
     substitutes_.resize(count);
-    check(backend().labels_normalize(commands.native.get(), &use_, states_.data(), substitutes_.data()));
+    check(backend().labels_normalize(commands.native.get(), &request_, states_.data(), substitutes_.data()));
     for (const Native &substitute : adopt_all(substitutes_))
         commands.keep(substitute);
     std::copy(substitutes_.begin(), substitutes_.end(), natives);
@@ -30,7 +30,8 @@ LossStates::LossStates(CommandBuffer &commands, const mpsnn_op &op, const mpsnn_
 
 void LossStates::finish(CommandBuffer &commands) const {
     if (!substitutes_.empty())
-        check(backend().labels_take_loss(commands.native.get(), &use_, states_.data(), substitutes_.data()));
+        check(backend().labels_take_loss(commands.native.get(), &request_, states_.data(),
+                                         substitutes_.data()));
 }
 
 } // namespace core

@@ -18,7 +18,7 @@ public:
     void finish(CommandBuffer &commands) const;
 
 private:
-    mpsnn_softmax_labels use_{};
+    mpsnn_softmax_labels request_{};
     std::vector<void *> states_, substitutes_;
 };
 

@@ -35,7 +35,7 @@ mpsnn_matrix_view view_of(const mpsnn_rows &r) {
     return {r.buffer, r.offset, shape, 0, 0};
 }
 
-void copy_window(CommandBuffer &commands, const mpsnn_matrix_view &from, const mpsnn_matrix_view &to,
+void copy_region(CommandBuffer &commands, const mpsnn_matrix_view &from, const mpsnn_matrix_view &to,
                  uint64_t rows, uint64_t columns) {
     encode(commands, MPSNN_MATRIX_COPY, {from}, {}, to, rows, columns);
 }
@@ -68,7 +68,7 @@ void blend(const Owner &temporary, const mpsnn_rows &first, const mpsnn_rows &se
     const Workspace total(temporary, result.rows, result.columns);
     encode(*temporary.commands, MPSNN_MATRIX_SUM, {view_of(first), view_of(second)}, view_of(scales),
            view_of(total.rows), result.rows, result.columns);
-    copy_window(*temporary.commands, view_of(total.rows), view_of(result), result.rows, result.columns);
+    copy_region(*temporary.commands, view_of(total.rows), view_of(result), result.rows, result.columns);
 }
 
 Workspace::Workspace(const Owner &temporary, uint64_t row_count, uint64_t column_count)

@@ -7,7 +7,7 @@
 namespace core {
 
 // Copies between checked regions of two matrices, which the caller keeps alive.
-void copy_window(CommandBuffer &commands, const mpsnn_matrix_view &from, const mpsnn_matrix_view &to,
+void copy_region(CommandBuffer &commands, const mpsnn_matrix_view &from, const mpsnn_matrix_view &to,
                  uint64_t rows, uint64_t columns);
 
 // Both functions write into a new buffer of `owner`. A result with no values has no buffer.

@@ -84,7 +84,7 @@ public:
     const Native native;
     const Ref<Image> loss, labels, weights; // `weights` may be null
     // Over at least this many channels, each pixel's labels are known to sum to 1 and to share one weight.
-    uint64_t normalized_from = UINT64_MAX;
+    uint64_t min_normalized_channels = UINT64_MAX;
 };
 
 } // namespace core

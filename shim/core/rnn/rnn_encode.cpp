@@ -36,13 +36,13 @@ void require_absent(bool is_given, const char *field) {
     require(!is_given, field, " is given; this pass takes none");
 }
 
-using Windows = std::vector<MatrixWindow>;
+using Regions = std::vector<MatrixRegion>;
 
-std::vector<mpsnn_matrix_view> views_of(const Windows &windows) {
+std::vector<mpsnn_matrix_view> views_of(const Regions &regions) {
     std::vector<mpsnn_matrix_view> views;
-    views.reserve(windows.size());
-    for (const MatrixWindow &window : windows)
-        views.push_back(window.view());
+    views.reserve(regions.size());
+    for (const MatrixRegion &region : regions)
+        views.push_back(region.view());
     return views;
 }
 
@@ -52,7 +52,7 @@ public:
         : layer_(layer), commands_(commands), given_(given), steps_(given.sources.count),
           is_gradient_(given.pass == MPSNN_RNN_GRADIENT) {
         require_zeros(given.reserved);
-        const uint32_t own = layer.trains ? MPSNN_RNN_GRADIENT : MPSNN_RNN_BIDIRECTIONAL;
+        const uint32_t own = layer.is_training ? MPSNN_RNN_GRADIENT : MPSNN_RNN_BIDIRECTIONAL;
         require(given.pass == MPSNN_RNN_FORWARD || given.pass == own, "pass is ", given.pass,
                 "; for this layer it must be 0 or ", own);
         find_sequences();
@@ -66,7 +66,7 @@ public:
     void encode() {
         if (steps_ == 0)
             return;
-        std::vector<void *> training(layer_.trains ? steps_ : 0),
+        std::vector<void *> training(layer_.is_training ? steps_ : 0),
             outputs(given_.recurrent_output_state_count);
         reserve_handles(training.size() + outputs.size());
         accesses_.record(commands_);
@@ -92,10 +92,10 @@ private:
         const bool is_bidirectional = given_.pass == MPSNN_RNN_BIDIRECTIONAL;
         require_absent(!is_gradient_ && is_given(given_.source_gradients), "source_gradients");
         require_absent(!is_bidirectional && is_given(given_.backward_destinations), "backward_destinations");
-        uint64_t outputs = layer_.width_of_chain(
+        uint64_t outputs = layer_.output_channels(
             is_bidirectional ? std::optional<uint32_t>(MPSNN_RNN_SEQUENCE_DIRECTION_FORWARD) : std::nullopt);
         const uint64_t backward =
-            is_bidirectional ? layer_.width_of_chain(MPSNN_RNN_SEQUENCE_DIRECTION_BACKWARD) : 0;
+            is_bidirectional ? layer_.output_channels(MPSNN_RNN_SEQUENCE_DIRECTION_BACKWARD) : 0;
         const bool joins =
             is_bidirectional && layer_.combine_mode != MPSNN_RNN_BIDIRECTIONAL_COMBINE_MODE_NONE;
         require(!joins || outputs == backward, "the forward layers give ", outputs,
@@ -115,16 +115,16 @@ private:
             backward_destinations_ = find_sequence(given_.backward_destinations, names.backward_destinations,
                                                    backward, MemoryAccesses::Write);
         if (is_gradient_)
-            for (const Windows *windows : {&sources_, &destinations_})
-                for (const MatrixWindow &step : *windows)
-                    require(step.rows == 1 || step.shape().row_bytes == windows->front().shape().row_bytes,
+            for (const Regions *regions : {&sources_, &destinations_})
+                for (const MatrixRegion &step : *regions)
+                    require(step.rows == 1 || step.shape().row_bytes == regions->front().shape().row_bytes,
                             step.name, " has row_bytes ", step.shape().row_bytes,
-                            "; it must have the first step's ", windows->front().shape().row_bytes,
+                            "; it must have the first step's ", regions->front().shape().row_bytes,
                             ", since Apple consults no other");
     }
 
     // The sources must be found first, because they set the number of rows of every other sequence.
-    Windows find_sequence(const mpsnn_sequence &sequence, const SequenceNames &names, uint64_t columns,
+    Regions find_sequence(const mpsnn_sequence &sequence, const SequenceNames &names, uint64_t columns,
                           unsigned access) {
         require_array(sequence.matrices, sequence.count, names.matrices);
         require_one_each(sequence.count, names.matrices);
@@ -133,10 +133,10 @@ private:
             require_array(sequence.offsets, sequence.offset_count, names.offsets);
             require_one_each(sequence.offset_count, names.offsets);
         }
-        Windows windows;
-        windows.reserve(steps_);
+        Regions regions;
+        regions.reserve(steps_);
         for (size_t t = 0; t < steps_; t++) {
-            MatrixWindow &step = windows.emplace_back(sequence.matrices[t], MPSNN_KIND_MATRIX, commands_,
+            MatrixRegion &step = regions.emplace_back(sequence.matrices[t], MPSNN_KIND_MATRIX, commands_,
                                                       ArgumentName(names.matrices, t));
             step.require_type(MPSNN_DATA_TYPE_FLOAT32);
             step.require_single();
@@ -146,14 +146,14 @@ private:
                 require(step.rows == sources_[t].rows, step.name, " has ", step.rows,
                         " rows; it must have the ", sources_[t].rows, " of ", sources_[t].name);
             else if (t > 0)
-                require(step.rows <= windows[t - 1].rows, step.name, " has ", step.rows,
-                        " rows and the step before ", windows[t - 1].rows,
+                require(step.rows <= regions[t - 1].rows, step.name, " has ", step.rows,
+                        " rows and the step before ", regions[t - 1].rows,
                         "; rows may only get fewer, so sort the sequences longest first");
             if (sequence.offsets)
                 shift(step, sequence.offsets[t], names.offsets, t);
             step.add_to(accesses_, access);
         }
-        return windows;
+        return regions;
     }
 
     void require_one_each(size_t count, const char *name) const {
@@ -161,7 +161,7 @@ private:
                 " steps of ", names_by_pass[given_.pass].sources.matrices);
     }
 
-    static void shift(MatrixWindow &step, uint64_t offset, const char *name, size_t t) {
+    static void shift(MatrixRegion &step, uint64_t offset, const char *name, size_t t) {
         const Matrix &matrix = *step.matrix;
         const uint64_t max_offset = matrix.buffer->length - matrix.offset -
                                     (step.rows - 1) * step.shape().row_bytes - step.columns * sizeof(float);
@@ -174,20 +174,20 @@ private:
     void find_weights() {
         const bool has_gradients = given_.weight_gradients || given_.weight_gradient_count;
         require_absent(!is_gradient_ && has_gradients, "weight_gradients");
-        require_absent(!layer_.trains && (given_.weights || given_.weight_count), "weights");
+        require_absent(!layer_.is_training && (given_.weights || given_.weight_count), "weights");
         weights_ = layer_.find_weight_list(given_.weights, given_.weight_count, true, commands_, "weights");
         if (has_gradients)
             weight_gradients_ = layer_.find_weight_list(given_.weight_gradients, given_.weight_gradient_count,
                                                         false, commands_, "weight_gradients");
-        for (const MatrixWindow &each : weights_)
+        for (const MatrixRegion &each : weights_)
             each.add_to(accesses_, MemoryAccesses::Read);
-        for (const MatrixWindow &each : weight_gradients_)
+        for (const MatrixRegion &each : weight_gradients_)
             each.add_to(accesses_, MemoryAccesses::Write);
     }
 
     void find_training_states() {
         const size_t count = given_.training_state_count;
-        if (!layer_.trains)
+        if (!layer_.is_training)
             return require_absent(given_.training_states || count, "training_states");
         require_array(given_.training_states, count, "training_states");
         require(count == steps_, "training_states has ", count, " entries; it must have one for each of the ",
@@ -225,7 +225,7 @@ private:
         require_absent(given_.pass == MPSNN_RNN_BIDIRECTIONAL && (count || given_.recurrent_input_state),
                        "a recurrent state");
         require_array(given_.recurrent_output_states, count, "recurrent_output_states");
-        const size_t made = layer_.stores_all ? steps_ : std::min<size_t>(steps_, 1);
+        const size_t made = layer_.stores_all_states ? steps_ : std::min<size_t>(steps_, 1);
         require(count == 0 || count == made, "recurrent_output_state_count is ", count, "; it must be 0 or ",
                 made);
         input_ = find_optional<RecurrentState>(given_.recurrent_input_state, name);
@@ -248,8 +248,8 @@ private:
     // Each entry of a sequence counts as one read. States and weights keep their counts, because no recurrent
     // encode of Apple's is known to decrement them.
     void require_reads() {
-        for (const Windows *windows : {&sources_, &source_gradients_})
-            for (const MatrixWindow &step : *windows)
+        for (const Regions *regions : {&sources_, &source_gradients_})
+            for (const MatrixRegion &step : *regions)
                 if (ReadCount *read_count = step.matrix->read_count.get())
                     require_state(++reads_[read_count] <= read_count->count(), step.name,
                                   " is a temporary whose read_count of ", read_count->count(),
@@ -291,16 +291,16 @@ private:
         const auto versions = std::make_shared<const MatrixVersions>(versions_of(weights_));
         if (!training.empty())
             layer_.latest_sources = versions_of(sources_);
-        Objects made_for_training, made_to_carry;
+        Objects training_states, recurrent_states;
         for (size_t t = 0; t < training.size(); t++)
-            made_for_training.push_back(std::make_shared<TrainingState>(
-                layer_, commands_, training[t], step(t), versions, layer_.latest_sources[t]));
+            training_states.push_back(std::make_shared<TrainingState>(layer_, commands_, training[t], step(t),
+                                                                      versions, layer_.latest_sources[t]));
         for (size_t i = 0; i < outputs.size(); i++)
-            made_to_carry.push_back(std::make_shared<RecurrentState>(
+            recurrent_states.push_back(std::make_shared<RecurrentState>(
                 layer_, commands_, outputs[i], step(is_gradient_ ? i : steps_ - outputs.size() + i),
                 is_gradient_));
-        publish_all(made_for_training, given_.training_states);
-        publish_all(made_to_carry, given_.recurrent_output_states);
+        publish_all(training_states, given_.training_states);
+        publish_all(recurrent_states, given_.recurrent_output_states);
     }
 
     RecurrentLayer &layer_;
@@ -308,7 +308,7 @@ private:
     const mpsnn_rnn_arguments &given_;
     const size_t steps_;
     const bool is_gradient_;
-    Windows sources_, source_gradients_, destinations_, backward_destinations_, weights_, weight_gradients_;
+    Regions sources_, source_gradients_, destinations_, backward_destinations_, weights_, weight_gradients_;
     std::vector<Ref<TrainingState>> training_states_; // those that a gradient pass reads
     Ref<RecurrentState> input_;
     MemoryAccesses accesses_;

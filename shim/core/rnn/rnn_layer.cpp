@@ -61,7 +61,7 @@ Ref<Matrix> BackendMatrix::matrix(const Ref<Device> &device, const Ref<ReadCount
 
 RecurrentLayer::RecurrentLayer(const Ref<Device> &owner, std::vector<LoadedCell> its_cells,
                                std::vector<Ref<Matrix>> *weights)
-    : Kernel(weights ? training : inference, owner), id(++layers_made), trains(weights),
+    : Kernel(weights ? training : inference, owner), id(++layers_made), is_training(weights),
       cells(std::move(its_cells)) {
     require_stack(cells);
     const std::vector<mpsnn_rnn_cell> flat = flatten(cells);
@@ -85,7 +85,7 @@ RecurrentLayer::RecurrentLayer(const Ref<Device> &owner, std::vector<LoadedCell>
 
 // Apple's layer cannot reload its weights, so new weights need a new layer.
 void RecurrentLayer::refresh_weights() {
-    if (trains || std::none_of(cells.begin(), cells.end(), std::mem_fn(&LoadedCell::is_stale)))
+    if (is_training || std::none_of(cells.begin(), cells.end(), std::mem_fn(&LoadedCell::is_stale)))
         return;
     std::vector<LoadedCell> fresh = cells;
     for (LoadedCell &cell : fresh)
@@ -98,10 +98,11 @@ void RecurrentLayer::refresh_weights() {
 
 bool *RecurrentLayer::flag(mpsnn_property property) {
     switch (property) {
-    case MPSNN_PROPERTY_STORE_ALL_INTERMEDIATE_STATES: return &stores_all;
+    case MPSNN_PROPERTY_STORE_ALL_INTERMEDIATE_STATES: return &stores_all_states;
     case MPSNN_PROPERTY_RECURRENT_OUTPUT_IS_TEMPORARY: return &outputs_are_temporary;
-    case MPSNN_PROPERTY_TRAINING_STATE_IS_TEMPORARY: return trains ? &training_states_are_temporary : nullptr;
-    case MPSNN_PROPERTY_ACCUMULATE_WEIGHT_GRADIENTS: return trains ? &accumulates : nullptr;
+    case MPSNN_PROPERTY_TRAINING_STATE_IS_TEMPORARY:
+        return is_training ? &training_states_are_temporary : nullptr;
+    case MPSNN_PROPERTY_ACCUMULATE_WEIGHT_GRADIENTS: return is_training ? &accumulates : nullptr;
     default: return nullptr;
     }
 }
@@ -110,8 +111,8 @@ Value RecurrentLayer::get(mpsnn_property property) {
     switch (property) {
     case MPSNN_PROPERTY_INPUT_FEATURE_CHANNELS: return cells.front().settings.input_channels;
     case MPSNN_PROPERTY_OUTPUT_FEATURE_CHANNELS: return cells.back().settings.output_channels;
-    case MPSNN_PROPERTY_NUMBER_OF_LAYERS: return trains ? Value() : cells.size();
-    case MPSNN_PROPERTY_BIDIRECTIONAL_COMBINE_MODE: return trains ? Value() : combine_mode;
+    case MPSNN_PROPERTY_NUMBER_OF_LAYERS: return is_training ? Value() : cells.size();
+    case MPSNN_PROPERTY_BIDIRECTIONAL_COMBINE_MODE: return is_training ? Value() : combine_mode;
     default: return flag(property) ? *flag(property) : Kernel::get(property);
     }
 }
@@ -129,11 +130,11 @@ bool RecurrentLayer::set(mpsnn_property property, const Value &value) {
 }
 
 void RecurrentLayer::require_training() const {
-    if (!trains)
+    if (!is_training)
         fail(MPSNN_ERROR_TYPE, "layer keeps its weights to itself; it must be an ", training);
 }
 
-uint64_t RecurrentLayer::width_of_chain(std::optional<uint32_t> direction) const {
+uint64_t RecurrentLayer::output_channels(std::optional<uint32_t> direction) const {
     const Chain chain = chain_of(cells, direction);
     require(chain.width || !chain.mismatch.empty(), "no descriptor has the layer_sequence_direction ",
             direction == MPSNN_RNN_SEQUENCE_DIRECTION_FORWARD ? "FORWARD" : "BACKWARD",

@@ -2,7 +2,7 @@
 // handles weight lists: the matrices in which a training layer's weights, or their gradients, are stored.
 #pragma once
 
-#include "resources/matrix_window.h"
+#include "resources/matrix_region.h"
 #include "rnn/rnn_cell.h"
 #include "runtime/kernel.h"
 
@@ -24,16 +24,16 @@ public:
     void refresh_weights();
     void require_training() const;
     // The output channels of the whole stack, or of the layers of one direction.
-    uint64_t width_of_chain(std::optional<uint32_t> direction) const;
+    uint64_t output_channels(std::optional<uint32_t> direction) const;
     // Checks a weight list. Weights must have the layer's data types. Gradients may have either float type.
-    std::vector<MatrixWindow> find_weight_list(const mpsnn_matrix *handles, size_t count, bool is_weights,
+    std::vector<MatrixRegion> find_weight_list(const mpsnn_matrix *handles, size_t count, bool is_weights,
                                                const CommandBuffer &commands, const char *name) const;
 
     const uint64_t id;
-    const bool trains;
+    const bool is_training;
     std::vector<LoadedCell> cells;
     std::vector<mpsnn_matrix_descriptor> layout; // the shape of each matrix in a weight list
-    bool stores_all = false, outputs_are_temporary = false, training_states_are_temporary = false,
+    bool stores_all_states = false, outputs_are_temporary = false, training_states_are_temporary = false,
          accumulates = false;
     uint32_t combine_mode = MPSNN_RNN_BIDIRECTIONAL_COMBINE_MODE_NONE;
     MatrixVersions latest_sources; // the inputs of the last forward pass

@@ -3,13 +3,13 @@
 
 namespace core {
 
-SequenceState::SequenceState(const char *name, const RecurrentLayer &layer, CommandBuffer &maker,
+SequenceState::SequenceState(const char *name, const RecurrentLayer &layer, CommandBuffer &producer,
                              Native object, const TimeStep &its_step, bool is_temporary)
     : State(name, layer.device), native(std::move(object)), step(its_step), layer_id_(layer.id),
-      maker_(maker.submission) {
-    maker.keep(native);
+      producer_(producer.submission) {
+    producer.keep(native);
     if (is_temporary) {
-        read_count = ReadCount::create(maker.scope);
+        read_count = ReadCount::create(producer.scope);
         read_count->attach(native, nullptr);
     }
 }
@@ -19,20 +19,20 @@ void SequenceState::require_from(const RecurrentLayer &layer, CommandBuffer &com
     require(layer_id_ == layer.id, name,
             " comes from another layer; a layer, and a copy of it too, takes only its own");
     require_usable(commands, name.c_str());
-    require_state(maker_->stage() != Submission::Stage::Abandoned && !maker_->has_failed(), name,
-                  " comes from a command buffer that ", maker_->has_failed() ? "failed" : "was discarded",
+    require_state(producer_->stage() != Submission::Stage::Discarded && !producer_->has_failed(), name,
+                  " comes from a command buffer that ", producer_->has_failed() ? "failed" : "was discarded",
                   "; encode the pass that makes it again");
-    if (maker_ != commands.submission && maker_->stage() == Submission::Stage::Open)
-        commands.commit_checks.emplace_back([maker = maker_, name](const CommandBuffer &) {
-            require_state(maker->stage() >= Submission::Stage::Committed, name,
+    if (producer_ != commands.submission && producer_->stage() == Submission::Stage::Open)
+        commands.commit_checks.emplace_back([producer = producer_, name](const CommandBuffer &) {
+            require_state(producer->stage() >= Submission::Stage::Committed, name,
                           " comes from a command buffer that is not committed; commit that one before this");
         });
 }
 
-TrainingState::TrainingState(const RecurrentLayer &layer, CommandBuffer &maker, Native object,
+TrainingState::TrainingState(const RecurrentLayer &layer, CommandBuffer &producer, Native object,
                              const TimeStep &its_step, Ref<const MatrixVersions> its_weights,
                              MatrixVersion its_source)
-    : SequenceState("MPSRNNMatrixTrainingState", layer, maker, std::move(object), its_step,
+    : SequenceState("MPSRNNMatrixTrainingState", layer, producer, std::move(object), its_step,
                     layer.training_states_are_temporary),
       weights(std::move(its_weights)), source(std::move(its_source)) {}
 
@@ -42,11 +42,11 @@ uint64_t TrainingState::resource_size() const {
     return length;
 }
 
-RecurrentState::RecurrentState(const RecurrentLayer &layer, CommandBuffer &maker, Native object,
-                               const TimeStep &its_step, bool of_gradients)
-    : SequenceState("MPSRNNRecurrentMatrixState", layer, maker, std::move(object), its_step,
+RecurrentState::RecurrentState(const RecurrentLayer &layer, CommandBuffer &producer, Native object,
+                               const TimeStep &its_step, bool is_of_gradients)
+    : SequenceState("MPSRNNRecurrentMatrixState", layer, producer, std::move(object), its_step,
                     layer.outputs_are_temporary),
-      holds_gradients(of_gradients) {
+      holds_gradients(is_of_gradients) {
     for (size_t index = 0; index < layer.cells.size(); index++) {
         mpsnn_backend_matrix output{}, cell{};
         const mpsnn_status status = backend().rnn_state_matrices(native.get(), index, &output, &cell);
@@ -56,7 +56,7 @@ RecurrentState::RecurrentState(const RecurrentLayer &layer, CommandBuffer &maker
         for (const Ref<Matrix> &matrix : {outputs_.emplace_back(made[0]->matrix(device, read_count)),
                                           cells_.emplace_back(made[1]->matrix(device, read_count))})
             if (matrix) {
-                matrix->buffer->storage->written_by(maker);
+                matrix->buffer->storage->written_by(producer);
                 parts.push_back(matrix->buffer);
             }
     }
@@ -74,7 +74,7 @@ void RecurrentState::add_to(MemoryAccesses &accesses, const char *name) const {
     for (const auto *matrices : {&outputs_, &cells_})
         for (const Ref<Matrix> &matrix : *matrices)
             if (matrix)
-                MatrixWindow(matrix, name).add_to(accesses, MemoryAccesses::Read);
+                MatrixRegion(matrix, name).add_to(accesses, MemoryAccesses::Read);
 }
 
 } // namespace core

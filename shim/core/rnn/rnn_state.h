@@ -21,20 +21,20 @@ public:
     const TimeStep step;
 
 protected:
-    SequenceState(const char *name, const RecurrentLayer &layer, CommandBuffer &maker, Native object,
+    SequenceState(const char *name, const RecurrentLayer &layer, CommandBuffer &producer, Native object,
                   const TimeStep &its_step, bool is_temporary);
 
 private:
     uint64_t layer_id_;
-    Ref<Submission> maker_;
+    Ref<Submission> producer_;
 };
 
 class TrainingState final : public SequenceState {
 public:
     static constexpr const char *expected_type = "an MPSRNNMatrixTrainingState";
 
-    TrainingState(const RecurrentLayer &layer, CommandBuffer &maker, Native object, const TimeStep &its_step,
-                  Ref<const MatrixVersions> its_weights, MatrixVersion its_source);
+    TrainingState(const RecurrentLayer &layer, CommandBuffer &producer, Native object,
+                  const TimeStep &its_step, Ref<const MatrixVersions> its_weights, MatrixVersion its_source);
     uint64_t resource_size() const override;
 
     const Ref<const MatrixVersions> weights;
@@ -45,8 +45,8 @@ class RecurrentState final : public SequenceState {
 public:
     static constexpr const char *expected_type = "an MPSRNNRecurrentMatrixState";
 
-    RecurrentState(const RecurrentLayer &layer, CommandBuffer &maker, Native object, const TimeStep &its_step,
-                   bool of_gradients);
+    RecurrentState(const RecurrentLayer &layer, CommandBuffer &producer, Native object,
+                   const TimeStep &its_step, bool is_of_gradients);
     Value get(mpsnn_property property) override;
     void add_to(MemoryAccesses &accesses, const char *name) const;
 

@@ -4,25 +4,25 @@
 
 using namespace core;
 
-std::vector<MatrixWindow> RecurrentLayer::find_weight_list(const mpsnn_matrix *handles, size_t count,
+std::vector<MatrixRegion> RecurrentLayer::find_weight_list(const mpsnn_matrix *handles, size_t count,
                                                            bool is_weights, const CommandBuffer &commands,
                                                            const char *name) const {
     constexpr const char *advice = ", as in a list that the layer made";
     require_array(handles, count, name);
     require(count == layout.size(), name, " has ", count, " matrices; it must have ", layout.size(), advice);
-    std::vector<MatrixWindow> weight_list;
+    std::vector<MatrixRegion> weight_list;
     weight_list.reserve(count);
     for (size_t i = 0; i < count; i++) {
-        const MatrixWindow &window =
+        const MatrixRegion &region =
             weight_list.emplace_back(handles[i], MPSNN_KIND_MATRIX, commands, ArgumentName(name, i));
-        window.require_type(is_weights ? layout[i].data_type : window.require_floats());
-        window.require_single();
-        require(window.rows == layout[i].rows && window.columns == layout[i].columns, window.name, " is ",
-                window.rows, "x", window.columns, "; it must be ", layout[i].rows, "x", layout[i].columns,
+        region.require_type(is_weights ? layout[i].data_type : region.require_floats());
+        region.require_single();
+        require(region.rows == layout[i].rows && region.columns == layout[i].columns, region.name, " is ",
+                region.rows, "x", region.columns, "; it must be ", layout[i].rows, "x", layout[i].columns,
                 advice);
-        require(window.rows == 1 || window.shape().data_type != layout[i].data_type ||
-                    window.shape().row_bytes == layout[i].row_bytes,
-                window.name, " has row_bytes ", window.shape().row_bytes, "; it must have ",
+        require(region.rows == 1 || region.shape().data_type != layout[i].data_type ||
+                    region.shape().row_bytes == layout[i].row_bytes,
+                region.name, " has row_bytes ", region.shape().row_bytes, "; it must have ",
                 layout[i].row_bytes, advice);
     }
     return weight_list;
@@ -47,22 +47,22 @@ Ref<Matrix> zeros_like(mpsnn_matrix_descriptor shape, uint32_t data_type, const 
 }
 
 void copy_weights(const RecurrentLayer &layer, const Ref<CommandBuffer> &commands,
-                  const std::vector<MatrixWindow> &weight_list, const mpsnn_weights_copy &copy) {
-    const bool outward = copy.from_weights_to_matrix, is_at_start = copy.row == 0 && copy.column == 0;
+                  const std::vector<MatrixRegion> &weight_list, const mpsnn_weights_copy &copy) {
+    const bool to_matrix = copy.from_weights_to_matrix, is_at_start = copy.row == 0 && copy.column == 0;
     const mpsnn_cell_part part = layer.cells[0].part(copy.matrix_id);
     MemoryAccesses accesses;
     std::vector<mpsnn_matrix_view> views;
-    for (const MatrixWindow &each : weight_list) {
+    for (const MatrixRegion &each : weight_list) {
         if (each.shape().data_type != MPSNN_DATA_TYPE_FLOAT32)
             fail(MPSNN_ERROR_TYPE, each.name,
                  " has data_type FLOAT16; only FLOAT32 matrices can be copied, and for "
                  "weights that takes use_float32_weights and float32 data sources");
         require(each.matrix->offset == 0, each.name, " has offset ", each.matrix->offset,
                 "; Apple's copy ignores that, so it must be 0");
-        each.add_to(accesses, outward ? MemoryAccesses::Read : MemoryAccesses::Write);
+        each.add_to(accesses, to_matrix ? MemoryAccesses::Read : MemoryAccesses::Write);
         views.push_back(each.view());
     }
-    MatrixWindow plain(copy.matrix, MPSNN_KIND_MATRIX, *commands, "matrix");
+    MatrixRegion plain(copy.matrix, MPSNN_KIND_MATRIX, *commands, "matrix");
     plain.require_type(MPSNN_DATA_TYPE_FLOAT32);
     const bool is_exact = plain.rows == part.rows && plain.columns == part.columns;
     const bool must_be_exact = is_at_start && layer.cells[0].settings.cell == MPSNN_CELL_SINGLE_GATE;
@@ -71,7 +71,7 @@ void copy_weights(const RecurrentLayer &layer, const Ref<CommandBuffer> &command
             "matrix is ", plain.rows, "x", plain.columns, " and matrix_offset (", copy.row, ", ", copy.column,
             "); it must ", must_be_exact ? "be " : "hold, from there on, ", part.rows, "x", part.columns);
     plain.select({copy.row, copy.column}, part.rows, part.columns);
-    plain.add_to(accesses, outward ? MemoryAccesses::Write : MemoryAccesses::Read);
+    plain.add_to(accesses, to_matrix ? MemoryAccesses::Write : MemoryAccesses::Read);
     accesses.require_no_overlap();
 
     // Apple's copy needs a whole, unpadded matrix at the start of its buffer, so any other is staged.
@@ -83,13 +83,13 @@ void copy_weights(const RecurrentLayer &layer, const Ref<CommandBuffer> &command
     const mpsnn_matrix_view tight =
         view_of(staging ? staging->rows : mpsnn_rows{given.buffer, 0, part.rows, part.columns, row_bytes});
     accesses.record(*commands);
-    if (staging && !outward)
-        copy_window(*commands, given, tight, part.rows, part.columns);
+    if (staging && !to_matrix)
+        copy_region(*commands, given, tight, part.rows, part.columns);
     check(backend().rnn_copy_weights(layer.native.get(), commands->native.get(), views.data(), views.size(),
-                                     copy.matrix_id, &tight, outward));
-    if (staging && outward)
-        copy_window(*commands, tight, given, part.rows, part.columns);
-    if (!outward)
+                                     copy.matrix_id, &tight, to_matrix));
+    if (staging && to_matrix)
+        copy_region(*commands, tight, given, part.rows, part.columns);
+    if (!to_matrix)
         count_reads({plain.matrix.get()});
 }
 

@@ -37,7 +37,7 @@ std::string check_device(mpsnn_device_properties &properties, size_t index) {
 }
 
 // Fills in `selection` and returns an empty string, or else returns why the back end is unusable.
-std::string open_devices(Selection &selection, const char *name, const mpsnn_backend_table *table) {
+std::string open_devices(BackendSelection &selection, const char *name, const mpsnn_backend_table *table) {
     if (table->version != MPSNN_BACKEND_VERSION)
         return "it comes from another build; reinstall pympsnn";
     std::vector<mpsnn_device_properties> devices(max_devices);
@@ -64,7 +64,7 @@ std::string open_devices(Selection &selection, const char *name, const mpsnn_bac
     return trials.empty() ? "it found no device" : trials;
 }
 
-std::string open_engine(Selection &selection) {
+std::string open_engine(BackendSelection &selection) {
     void *library = dlopen((*own_folder + MPSNN_ENGINE_FILE).c_str(), RTLD_NOW | RTLD_LOCAL);
     void *entry = library ? dlsym(library, "mpsnn_engine_table") : nullptr;
     if (!entry) {
@@ -74,7 +74,7 @@ std::string open_engine(Selection &selection) {
     return open_devices(selection, "portable", reinterpret_cast<decltype(&mpsnn_engine_table)>(entry)());
 }
 
-std::string open_metal([[maybe_unused]] Selection &selection) {
+std::string open_metal([[maybe_unused]] BackendSelection &selection) {
 #if MPSNN_HAS_METAL
     return open_devices(selection, "metal", mpsnn_metal_table());
 #else
@@ -84,10 +84,10 @@ std::string open_metal([[maybe_unused]] Selection &selection) {
 
 } // namespace
 
-Selection select_backend() {
+BackendSelection select_backend() {
     const char *variable = std::getenv("PYMPSNN_BACKEND");
     const std::string wanted = variable ? variable : "";
-    Selection selection;
+    BackendSelection selection;
     if (!wanted.empty()) {
         require(wanted == "metal" || wanted == "portable", "PYMPSNN_BACKEND is '", wanted,
                 "'; it must be metal or portable");

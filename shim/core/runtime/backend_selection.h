@@ -7,7 +7,7 @@
 
 namespace core {
 
-struct Selection {
+struct BackendSelection {
     const mpsnn_backend_table *table = nullptr;
     const char *name = nullptr;
     std::string reason;
@@ -16,6 +16,6 @@ struct Selection {
 };
 
 // Fails if the back end that PYMPSNN_BACKEND names is unusable, or if no back end is usable.
-Selection select_backend();
+BackendSelection select_backend();
 
 } // namespace core

@@ -110,7 +110,7 @@ CommandBuffer::~CommandBuffer() { discard(); }
 void CommandBuffer::discard() {
     if (scope)
         scope->end_all();
-    submission->abandon();
+    submission->discard();
     transfers = {};
     native = nullptr;
 }
@@ -137,7 +137,7 @@ void CommandBuffer::require_open() const {
     device->require_alive();
     const Submission::Stage stage = submission->stage();
     require_state(stage == Submission::Stage::Open, "the command buffer has been ",
-                  stage == Submission::Stage::Abandoned ? "discarded" : "committed",
+                  stage == Submission::Stage::Discarded ? "discarded" : "committed",
                   "; take a new one from the queue");
     require_state(!is_busy, "another thread is encoding into the command buffer; give each thread its own");
 }
@@ -240,7 +240,7 @@ mpsnn_status mpsnn_command_buffer_commit(mpsnn_command_buffer commands) {
 mpsnn_status mpsnn_command_buffer_discard(mpsnn_command_buffer commands) {
     return call("MTLCommandBuffer.discard", [&] {
         const auto root = find_root(commands);
-        if (root->submission->stage() == Submission::Stage::Abandoned)
+        if (root->submission->stage() == Submission::Stage::Discarded)
             return;
         root->require_idle();
         root->discard();
@@ -258,7 +258,7 @@ mpsnn_status mpsnn_command_buffer_wait(mpsnn_command_buffer commands, double sec
     return call("MTLCommandBuffer.wait_until_completed", [&] {
         const auto root = find_root(commands);
         require_state(
-            root->submission->stage() != Submission::Stage::Abandoned,
+            root->submission->stage() != Submission::Stage::Discarded,
             "the command buffer has been discarded, so it never runs; take a new one from the queue");
         require_state(root->submission->stage() >= Submission::Stage::Committed,
                       "the command buffer is not committed, so the wait would never end; commit it first");

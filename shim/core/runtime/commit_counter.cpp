@@ -14,7 +14,7 @@ void CommitCounter::collect_committed() {
             each.is_overtaken = each.is_overtaken || is_overtaken;
             continue;
         }
-        if (stage != Submission::Stage::Abandoned) {
+        if (stage != Submission::Stage::Discarded) {
             committed_ = kind_ == Kind::Steps ? committed_ + each.amount : std::max(committed_, each.end);
             is_overtaken = true;
         }

@@ -12,7 +12,7 @@ namespace core {
 namespace {
 
 struct Process {
-    Selection selection;
+    BackendSelection selection;
     std::vector<Ref<Device>> devices;
     bool fallback_is_known = false;
 };

@@ -7,7 +7,7 @@ using namespace core;
 
 namespace {
 
-struct Tokens {
+struct TokenQueue {
     Condition signal;
     std::list<uint64_t> waiting;
 
@@ -22,7 +22,7 @@ struct Inbox final : Object {
 
     Inbox() : Object(MPSNN_KIND_INBOX, "MPSNNInbox") {}
 
-    const Ref<Tokens> tokens = std::make_shared<Tokens>();
+    const Ref<TokenQueue> tokens = std::make_shared<TokenQueue>();
 };
 
 } // namespace
@@ -41,7 +41,7 @@ mpsnn_status mpsnn_inbox_post(mpsnn_inbox inbox, uint64_t token) {
 mpsnn_status mpsnn_inbox_post_on_completion(mpsnn_inbox inbox, mpsnn_command_buffer commands,
                                             uint64_t token) {
     return call("MTLCommandBuffer.add_completed_handler", [&] {
-        const Ref<Tokens> tokens = find<Inbox>(inbox, "inbox")->tokens;
+        const Ref<TokenQueue> tokens = find<Inbox>(inbox, "inbox")->tokens;
         const auto entry = std::make_shared<std::list<uint64_t>>(1, token);
         find_open_commands(commands)->submission->handlers.emplace_back(
             [=](mpsnn_status) { tokens->post(*entry); });
@@ -50,7 +50,7 @@ mpsnn_status mpsnn_inbox_post_on_completion(mpsnn_inbox inbox, mpsnn_command_buf
 
 mpsnn_status mpsnn_inbox_take(mpsnn_inbox inbox, double seconds, uint64_t *token) {
     return call("mpsnn_inbox_take", [&] {
-        const Ref<Tokens> tokens = find<Inbox>(inbox, "inbox")->tokens;
+        const Ref<TokenQueue> tokens = find<Inbox>(inbox, "inbox")->tokens;
         pointee(token, "token");
         tokens->signal.wait(Condition::Deadline(seconds), [&] {
             if (tokens->waiting.empty())

@@ -14,7 +14,7 @@ void require_success(const Ref<Submission> &submission) {
 void Storage::written_by(CommandBuffer &commands) {
     commands.keep(native);
     declared_writes_++;
-    has_only_steps_pending_ = false;
+    is_last_write_a_step_ = false;
     if (mode == MPSNN_STORAGE_MODE_MANAGED && commands.device->properties.has_separate_copies &&
         !writers_.includes(*commands.submission))
         commands.transfers.note_write(shared_from_this());
@@ -28,7 +28,7 @@ void Storage::written_by_cpu() {
 }
 
 bool Storage::is_readable() const {
-    return has_only_steps_pending_ || !writers_.has_uncommitted() ||
+    return is_last_write_a_step_ || !writers_.has_uncommitted() ||
            (CommitPause::is_held() && has_committed_contents());
 }
 

@@ -27,15 +27,15 @@ public:
     void written_by(CommandBuffer &commands);
     void written_by_cpu();
     // Marks the latest write as an optimizer step. The old contents stay readable until its commit.
-    void mark_stepped() { has_only_steps_pending_ = true; }
+    void mark_optimizer_step() { is_last_write_a_step_ = true; }
     // Whether the CPU may read the results of the committed work.
     bool is_readable() const;
     bool has_committed_contents() const { return cpu_wrote_ || writers_.has_committed(); }
     const PendingWork &writers() const { return writers_; }
-    bool has_contents() const { return cpu_wrote_ || writers_.exists(); }
+    bool has_contents() const { return cpu_wrote_ || writers_.has_any(); }
     bool has_contents_for(const Submission &reader) const { return cpu_wrote_ || writers_.precedes(reader); }
     // Whether the host copy has every write that was ever encoded.
-    bool is_host_current() { return !is_stale() && writers_.is_over(); }
+    bool is_host_current() { return !is_stale() && writers_.is_finished(); }
     // The number of writes that were encoded or announced. It is the same on every device.
     uint64_t declared_writes() const { return declared_writes_; }
     // The declared writes plus the unannounced writes that the shadow copy has found.
@@ -82,8 +82,8 @@ private:
 
     Kind kind_;
     PendingWork writers_;
-    bool cpu_wrote_ = false, has_only_steps_pending_ = false;
-    bool is_listed_ = false, is_encoded_ = false; // scratch flags for Transfers, during one commit
+    bool cpu_wrote_ = false, is_last_write_a_step_ = false;
+    bool is_requested_ = false, is_encoded_ = false; // scratch flags for Transfers, during one commit
     uint64_t declared_writes_ = 0;
     std::vector<StaleWrites> stale_;
     Ref<Submission> latest_download_;

@@ -50,14 +50,14 @@ Condition &pause_ended = *new Condition;
 
 // Runs `body` under the global mutex. Its result is destroyed after the mutex is released.
 template <class Body>
-auto guarded(Body body) {
+auto with_mutex(Body body) {
     const std::lock_guard lock(globals.mutex);
     return body();
 }
 
 bool has_ended(const Ref<Submission> &submission) {
     const Submission::Stage stage = submission->stage();
-    return stage == Submission::Stage::Abandoned || stage >= Submission::Stage::Finished;
+    return stage == Submission::Stage::Discarded || stage >= Submission::Stage::Finished;
 }
 
 } // namespace
@@ -75,23 +75,23 @@ double Condition::Deadline::seconds_left() const {
 
 Condition::Condition() : forks_(globals.forks) {}
 
-Condition::~Condition() { forget_parents_waiters(); }
+Condition::~Condition() { reset_after_fork(); }
 
 // In a forked child, the old condition variable would wait forever for the parent's threads.
-void Condition::forget_parents_waiters() {
+void Condition::reset_after_fork() {
     if (std::exchange(forks_, globals.forks) != globals.forks)
         new (&changed_) std::condition_variable;
 }
 
 std::unique_lock<std::mutex> Condition::lock() {
     std::unique_lock held(globals.mutex);
-    forget_parents_waiters();
+    reset_after_fork();
     return held;
 }
 
 void Condition::wait(const Deadline &deadline, const std::function<bool()> &ready,
                      const std::function<void(const Deadline &)> &prepare) {
-    if (guarded([&] { return ready(); }))
+    if (with_mutex([&] { return ready(); }))
         return;
     require_state(!in_handler,
                   "this would wait inside a completion handler; use an inbox, and wait on your own thread");
@@ -127,9 +127,9 @@ CommitPause::CommitPause() {
         return;
     globals.is_paused = true;
     try {
-        const auto in_flight = guarded([] { return globals.in_flight; });
+        const auto in_flight = with_mutex([] { return globals.in_flight; });
         for (const auto &[ticket, submission] : in_flight)
-            if (submission->updates_due)
+            if (submission->pending_cpu_updates)
                 submission->wait(Submission::Stage::HandlersDone, Condition::Deadline(-1));
     } catch (...) {
         end();
@@ -153,12 +153,12 @@ void CommitPause::await_end() {
 
 Submission::Submission(Ref<QueueCounters> counters) : counters_(std::move(counters)) { counters_->open++; }
 
-Submission::~Submission() { abandon(); }
+Submission::~Submission() { discard(); }
 
 void Submission::wait(const Condition::Deadline &deadline, const std::function<bool()> &ready) {
     const auto run_on_caller = [&](const Condition::Deadline &interval) {
         if (const auto run = backend().commands_run_on_caller)
-            run(ticket_, may_finish_anywhere_ ? interval.seconds_left() : 0);
+            run(ticket_, may_run_on_caller_ ? interval.seconds_left() : 0);
     };
     signal_.wait(deadline, ready, run_on_caller);
 }
@@ -176,7 +176,7 @@ bool Submission::finish_after(const Ref<Submission> &other) {
     if (other.get() == this)
         return true;
     start_handler_thread();
-    return guarded([&] {
+    return with_mutex([&] {
         if (has_run_)
             return false;
         if (std::find(awaited_.begin(), awaited_.end(), other) == awaited_.end())
@@ -186,17 +186,17 @@ bool Submission::finish_after(const Ref<Submission> &other) {
 }
 
 void Submission::report_update_failure() {
-    require_state(stage_ != Stage::HandlersDone || std::exchange(updates_due, 0) == 0,
+    require_state(stage_ != Stage::HandlersDone || std::exchange(pending_cpu_updates, 0) == 0,
                   "this process was forked during an update on the CPU, which may be half done; wait for the "
                   "command buffer before you fork");
     if (update_failure)
         std::rethrow_exception(std::exchange(update_failure, nullptr));
 }
 
-void Submission::abandon() {
+void Submission::discard() {
     if (stage_ != Stage::Open)
         return;
-    stage_ = Stage::Abandoned;
+    stage_ = Stage::Discarded;
     counters_->open--;
     kept.clear();
     handlers.clear();
@@ -205,10 +205,10 @@ void Submission::abandon() {
 void Submission::take_ticket(const Ref<Submission> &self, const Device &device) {
     // A handler may need to download a resource, and could not wait for that on the back end's thread.
     self->needs_handler_thread_ =
-        device.properties.has_separate_copies && (self->has_user_handler || self->updates_due);
+        device.properties.has_separate_copies && (self->has_user_handler || self->pending_cpu_updates);
     if (self->needs_handler_thread_)
         start_handler_thread();
-    self->ticket_ = guarded([&] {
+    self->ticket_ = with_mutex([&] {
         if (device.properties.has_separate_copies && !self->is_internal)
             self->deferred_on_device_ = &globals.deferred[&device];
         return globals.in_flight.emplace(reinterpret_cast<void *>(++globals.tickets), self).first->first;
@@ -216,7 +216,7 @@ void Submission::take_ticket(const Ref<Submission> &self, const Device &device) 
 }
 
 Native Submission::commit(const Ref<Submission> &self, const Native &commands, bool continues) {
-    self->may_finish_anywhere_ = self->handlers.empty();
+    self->may_run_on_caller_ = self->handlers.empty();
     self->stage_ = Stage::Committed;
     self->counters_->committed++;
     self->counters_->open--;
@@ -234,7 +234,7 @@ Native Submission::commit(const Ref<Submission> &self, const Native &commands, b
 }
 
 void Submission::complete(void *ticket, mpsnn_status status, const char *message, double start, double end) {
-    const Ref<Submission> self = guarded([&] {
+    const Ref<Submission> self = with_mutex([&] {
         const auto found = globals.in_flight.find(ticket);
         return found == globals.in_flight.end() ? nullptr : found->second;
     });
@@ -246,7 +246,7 @@ void Submission::complete(void *ticket, mpsnn_status status, const char *message
 void Submission::finish(mpsnn_status status, const char *message, double start, double end) {
     for (ShadowCopy *shadow : std::exchange(downloads, {}))
         shadow->end_download();
-    guarded([&] { return std::exchange(kept, {}); });
+    with_mutex([&] { return std::exchange(kept, {}); });
     bool is_deferred = false;
     counters_->signal.change([&] {
         if (has_run_)
@@ -294,7 +294,7 @@ void Submission::run_deferred_handlers() {
         self->awaited_.clear();
         self->counters_->signal.change([&] { self->counters_->committed--; });
         self->run_handlers();
-        guarded([&] { return --*self->deferred_on_device_; });
+        with_mutex([&] { return --*self->deferred_on_device_; });
     }
 }
 
@@ -305,7 +305,7 @@ void Submission::run_handlers() {
         while (handlers_started_ < handlers.size())
             handlers[handlers_started_++](outcome);
         in_handler = false;
-        guarded([&] { return std::exchange(handlers, {}); });
+        with_mutex([&] { return std::exchange(handlers, {}); });
     }
     signal_.change([&] {
         stage_ = Stage::HandlersDone;
@@ -328,11 +328,11 @@ void PendingWork::forget_finished() {
     list_.erase(std::remove_if(list_.begin(), list_.end(), forget), list_.end());
 }
 
-bool PendingWork::is_over() const { return std::all_of(list_.begin(), list_.end(), has_ended); }
+bool PendingWork::is_finished() const { return std::all_of(list_.begin(), list_.end(), has_ended); }
 
-bool PendingWork::exists() const {
+bool PendingWork::has_any() const {
     return had_work_ || std::any_of(list_.begin(), list_.end(), [](const Ref<Submission> &submission) {
-               return submission->stage() != Submission::Stage::Abandoned;
+               return submission->stage() != Submission::Stage::Discarded;
            });
 }
 

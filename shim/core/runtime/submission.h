@@ -44,7 +44,7 @@ public:
 
 private:
     std::unique_lock<std::mutex> lock();
-    void forget_parents_waiters();
+    void reset_after_fork();
 
     std::condition_variable changed_;
     uint64_t forks_; // the number of forks that had led to this process when `changed_` was constructed
@@ -89,7 +89,7 @@ struct QueueCounters {
 // The part of a command buffer that outlives its handle: its stage, its outcome and its completion handlers.
 class Submission {
 public:
-    enum class Stage { Open, Abandoned, Committed, Finished, HandlersDone };
+    enum class Stage { Open, Discarded, Committed, Finished, HandlersDone };
 
     explicit Submission(Ref<QueueCounters> counters);
     ~Submission();
@@ -104,7 +104,7 @@ public:
     // Delays the completion of this submission, and of later ones on its device, until `other` has run.
     // Returns false if this submission has run already.
     bool finish_after(const Ref<Submission> &other);
-    void abandon();
+    void discard();
     // Throws `update_failure` on the first call only.
     void report_update_failure();
     // Registers the submission under a ticket, the id by which the back end reports its completion. This can
@@ -124,7 +124,7 @@ public:
     std::string error;
     double start_time = 0, end_time = 0;
     std::exception_ptr update_failure; // from a weight update on the CPU; the core's lock covers it
-    uint32_t updates_due = 0;          // handlers with such updates that have not returned yet
+    uint32_t pending_cpu_updates = 0;  // handlers with such updates that have not returned yet
 
 private:
     static void complete(void *ticket, mpsnn_status status, const char *message, double start, double end);
@@ -142,7 +142,7 @@ private:
     Submission *next_deferred_ = nullptr;
     uint32_t *deferred_on_device_ = nullptr; // null if its handlers are never deferred to the handler thread
     size_t handlers_started_ = 0;
-    bool may_finish_anywhere_ = false; // true if it was committed without handlers
+    bool may_run_on_caller_ = false; // true if it was committed without handlers
     Condition signal_;
     std::atomic<Stage> stage_{Stage::Open};
 };
@@ -153,12 +153,12 @@ public:
     void add(const Ref<Submission> &submission);
     void forget_finished();
     // Whether any work has been done or is still pending.
-    bool exists() const;
+    bool has_any() const;
     // Whether some work is sure to run before whatever `reader` encodes next.
     bool precedes(const Submission &reader) const;
     bool includes(const Submission &submission) const;
     bool has_committed() const;
-    bool is_over() const;
+    bool is_finished() const;
     bool has_uncommitted(const Submission *except = nullptr) const;
     // Waits for all committed work. Returns a submission that failed, or null.
     Ref<Submission> wait(const Condition::Deadline &deadline) const;

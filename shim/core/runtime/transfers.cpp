@@ -31,11 +31,11 @@ void Transfers::encode_downloads(CommandBuffer &commands) {
     }
     // Keeps the order of the requests, so that a back end can merge the downloads of a batch's images.
     const auto is_repeated = [](const Ref<Storage> &storage) {
-        return std::exchange(storage->is_listed_, true);
+        return std::exchange(storage->is_requested_, true);
     };
     requested_.erase(std::remove_if(requested_.begin(), requested_.end(), is_repeated), requested_.end());
     for (const auto &storage : requested_)
-        storage->is_listed_ = false;
+        storage->is_requested_ = false;
     commands.submission->downloads.reserve(requested_.size());
     for (const auto &storage : requested_)
         if ((storage->is_encoded_ = storage->needs_download(commands))) {

@@ -1,39 +1,39 @@
 // Bounds checks on regions of matrices, and their conversion to the back end's views.
-#include "resources/matrix_window.h"
+#include "resources/matrix_region.h"
 
 namespace core {
 
-MatrixWindow::MatrixWindow(Ref<Matrix> whole, const ArgumentName &its_name)
+MatrixRegion::MatrixRegion(Ref<Matrix> whole, const ArgumentName &its_name)
     : matrix(std::move(whole)), name(its_name), rows(shape().rows), columns(shape().columns) {}
 
-MatrixWindow::MatrixWindow(mpsnn_handle handle, uint32_t kind, const CommandBuffer &commands,
+MatrixRegion::MatrixRegion(mpsnn_handle handle, uint32_t kind, const CommandBuffer &commands,
                            const ArgumentName &its_name)
-    : MatrixWindow(find<Matrix>(handle, its_name.c_str()), its_name) {
+    : MatrixRegion(find<Matrix>(handle, its_name.c_str()), its_name) {
     if (matrix->kind != kind)
         fail(MPSNN_ERROR_TYPE, name, " is an ", matrix->class_name, "; here it must be an ",
              kind == MPSNN_KIND_VECTOR ? "MPSVector" : "MPSMatrix");
     matrix->require_usable(commands, name.c_str());
 }
 
-MatrixWindow MatrixWindow::optional(mpsnn_handle handle, uint32_t kind, const CommandBuffer &commands,
+MatrixRegion MatrixRegion::optional(mpsnn_handle handle, uint32_t kind, const CommandBuffer &commands,
                                     const char *name) {
-    return handle ? MatrixWindow(handle, kind, commands, name) : MatrixWindow();
+    return handle ? MatrixRegion(handle, kind, commands, name) : MatrixRegion();
 }
 
-void MatrixWindow::require_type(uint32_t data_type) const {
+void MatrixRegion::require_type(uint32_t data_type) const {
     if (matrix)
         matrix->require_type(data_type, name.c_str());
 }
 
-uint32_t MatrixWindow::require_floats() const {
+uint32_t MatrixRegion::require_floats() const {
     return require_float_type(shape().data_type, text(name, " has data_type "));
 }
 
-void MatrixWindow::require_single() const {
+void MatrixRegion::require_single() const {
     require(shape().matrices == 1, name, " holds ", shape().matrices, " matrices; it must hold 1");
 }
 
-void MatrixWindow::select(Origin at, uint64_t row_count, uint64_t column_count) {
+void MatrixRegion::select(Origin at, uint64_t row_count, uint64_t column_count) {
     require(saturating_sum({at.row, row_count}) <= shape().rows &&
                 saturating_sum({at.column, column_count}) <= shape().columns,
             name, " is ", shape().rows, "x", shape().columns, "; it must hold ", row_count, "x", column_count,
@@ -43,14 +43,14 @@ void MatrixWindow::select(Origin at, uint64_t row_count, uint64_t column_count) 
     columns = column_count;
 }
 
-void MatrixWindow::select_rest(Origin at) {
+void MatrixRegion::select_rest(Origin at) {
     require(at.row < shape().rows && at.column < shape().columns, "the origin in ", name, " is row ", at.row,
             " and column ", at.column, "; it must lie within the matrix, which is ", shape().rows, "x",
             shape().columns);
     select(at, shape().rows - at.row, shape().columns - at.column);
 }
 
-void MatrixWindow::select_elements(uint64_t first, uint64_t count, const char *first_name) {
+void MatrixRegion::select_elements(uint64_t first, uint64_t count, const char *first_name) {
     if (!matrix)
         return;
     if (saturating_sum({first, count}) > shape().columns)
@@ -59,13 +59,13 @@ void MatrixWindow::select_elements(uint64_t first, uint64_t count, const char *f
     select({0, first}, 1, count);
 }
 
-void MatrixWindow::choose_matrix(uint64_t index, const char *index_name) {
+void MatrixRegion::choose_matrix(uint64_t index, const char *index_name) {
     require(index < shape().matrices, index_name, " is ", index, "; it must be below the ", shape().matrices,
             " matrices of ", name);
     shift = index * shape().matrix_bytes;
 }
 
-mpsnn_matrix_view MatrixWindow::view() const {
+mpsnn_matrix_view MatrixRegion::view() const {
     if (!matrix)
         return {};
     mpsnn_matrix_view view{matrix->buffer->storage->native.get(), matrix->offset + shift, shape(), origin.row,
@@ -74,7 +74,7 @@ mpsnn_matrix_view MatrixWindow::view() const {
     return view;
 }
 
-void MatrixWindow::add_to(MemoryAccesses &accesses, unsigned access) const {
+void MatrixRegion::add_to(MemoryAccesses &accesses, unsigned access) const {
     if (!matrix)
         return;
     const uint64_t unit = element_bytes(shape().data_type), stride = shape().row_bytes;
@@ -82,7 +82,7 @@ void MatrixWindow::add_to(MemoryAccesses &accesses, unsigned access) const {
     accesses.add(*matrix->buffer, {start, rows, columns * unit, stride}, name, access);
 }
 
-const uint32_t *MatrixWindow::known_indices() const {
+const uint32_t *MatrixRegion::known_indices() const {
     if (!matrix || !matrix->buffer->contents || !matrix->buffer->storage->is_host_current())
         return nullptr;
     return static_cast<const uint32_t *>(matrix->buffer->bytes()) + matrix->offset / 4 + origin.column;
@@ -93,15 +93,15 @@ bool MatrixVersion::operator==(const MatrixVersion &other) const {
            offset == other.offset && version == other.version;
 }
 
-MatrixVersion version_of(const MatrixWindow &window) {
-    const Ref<Storage> &storage = window.matrix->buffer->storage;
-    return {storage, window.matrix->offset + window.shift, storage->declared_writes()};
+MatrixVersion version_of(const MatrixRegion &region) {
+    const Ref<Storage> &storage = region.matrix->buffer->storage;
+    return {storage, region.matrix->offset + region.shift, storage->declared_writes()};
 }
 
-MatrixVersions versions_of(const std::vector<MatrixWindow> &windows) {
+MatrixVersions versions_of(const std::vector<MatrixRegion> &regions) {
     MatrixVersions marks;
-    marks.reserve(windows.size());
-    for (const MatrixWindow &each : windows)
+    marks.reserve(regions.size());
+    for (const MatrixRegion &each : regions)
         marks.push_back(version_of(each));
     return marks;
 }

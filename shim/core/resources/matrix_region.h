@@ -10,14 +10,14 @@ struct Origin {
     uint64_t row = 0, column = 0;
 };
 
-struct MatrixWindow {
-    MatrixWindow() = default; // an absent operand
+struct MatrixRegion {
+    MatrixRegion() = default; // an absent operand
     // The whole of the first matrix or vector.
-    MatrixWindow(Ref<Matrix> whole, const ArgumentName &its_name);
+    MatrixRegion(Ref<Matrix> whole, const ArgumentName &its_name);
     // The same for an ABI argument, which must be of the given kind and usable in `commands`.
-    MatrixWindow(mpsnn_handle handle, uint32_t kind, const CommandBuffer &commands,
+    MatrixRegion(mpsnn_handle handle, uint32_t kind, const CommandBuffer &commands,
                  const ArgumentName &its_name);
-    static MatrixWindow optional(mpsnn_handle handle, uint32_t kind, const CommandBuffer &commands,
+    static MatrixRegion optional(mpsnn_handle handle, uint32_t kind, const CommandBuffer &commands,
                                  const char *name);
 
     explicit operator bool() const { return matrix != nullptr; }
@@ -53,7 +53,7 @@ struct MatrixVersion {
     bool operator==(const MatrixVersion &other) const;
 };
 using MatrixVersions = std::vector<MatrixVersion>;
-MatrixVersion version_of(const MatrixWindow &window);
-MatrixVersions versions_of(const std::vector<MatrixWindow> &windows);
+MatrixVersion version_of(const MatrixRegion &region);
+MatrixVersions versions_of(const std::vector<MatrixRegion> &regions);
 
 } // namespace core
