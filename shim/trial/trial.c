@@ -1,5 +1,5 @@
-/* The program that libmpsnn starts to judge a doubtful device: one training step with a known result.
- * It prints "passed", or why not. If the device aborts or hangs instead, only this process is lost. */
+/* The program that libmpsnn starts to test a doubtful device. It runs one training step with a known result,
+ * and prints "passed" or the reason why not. If the device aborts or hangs, only this process is lost. */
 #include "mpsnn.h"
 
 #include <stdio.h>
@@ -35,13 +35,12 @@ static mpsnn_handle object_of(mpsnn_handle handle, mpsnn_property property) {
     return value;
 }
 
-/* The process ends at once, so nothing is released. */
+/* The process exits right away, so no handle is released. */
 int main(void) {
     mpsnn_device device;
     check(mpsnn_device_preferred(0, &device));
 
-    /* y = (2, 1) . (3, -1) = 5 against a label of 1: the loss is 16, and the weights' gradient 8 * (3, -1).
-     */
+    /* The output is (2, 1) . (3, -1) = 5 and the label 1, so the loss is 16 and the gradient 8 * (3, -1). */
     const float start[] = {2, 1}, pixel[] = {3, -1}, label = 1;
     const mpsnn_weights weights = {.convolution = {.window = {1, 1, 1, 1, 1, 1}, 2, 1, .groups = 1},
                                    .data_type = MPSNN_DATA_TYPE_FLOAT32,

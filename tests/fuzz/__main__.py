@@ -1,4 +1,4 @@
-"""Feeds changed archives to pympsnn, and builds on those that reach new code. Any exception but an MPSError is a
+"""Feeds mutated archives to pympsnn, and keeps those that reach new code. Any exception but an MPSError is a
 finding, and so is whatever kills the process.
 """
 
@@ -56,10 +56,10 @@ class Fuzzer:
     def run(self, count):
         for seed in self.seeds:
             seed.use(seed.open(seed.data))
-        # Wild sizes are then refused before they take long.
+        # With this limit, huge sizes are refused before they take long.
         if limit := getattr(ctypes.CDLL(None), "limit_allocations", None):
             limit(ctypes.c_size_t(LONGEST_ALLOCATION))
-        # The input that kills the process stays in this file, after its length.
+        # This file holds the length and the bytes of the current input, which therefore survives a crash.
         with open(self.folder / "latest-archive", "w+b") as file:
             file.truncate(1 << 20)
             latest = mmap.mmap(file.fileno(), 0)

@@ -1,4 +1,4 @@
-"""Changes to an archive. Nearly all get a new checksum, so that they reach what lies behind it."""
+"""Mutations of an archive. Nearly all get a valid checksum, so that they reach the code behind that check."""
 
 import functools
 import json
@@ -26,7 +26,7 @@ def _paths(value, path=()):
 
 
 def _changed(value, path, change):
-    """A copy that shares whatever is not on the path. A path that an earlier change has cut ends there."""
+    """A copy with `change` applied at `path`, or at the part of `path` that earlier mutations have left."""
     try:
         inner = value[path[0]]
         other = value.copy()
@@ -37,7 +37,7 @@ def _changed(value, path, change):
 
 
 class Parts:
-    """An archive taken apart. It is never changed."""
+    """The parts of a parsed archive. They are never modified."""
 
     def __init__(self, metadata, structure, tensors, payload):
         self.metadata, self.structure, self.tensors, self.payload = metadata, structure, tensors, payload
@@ -89,7 +89,7 @@ class Mutator:
         return data[:at] + piece + (b"" if self.random.random() < 0.1 else data[at + len(piece) :])
 
     def mutate(self, parts):
-        """New bytes, and their parts if more changes can build on them."""
+        """The mutated bytes, and their parts if they can be mutated further."""
         structure, tensors, payload, luck = parts.structure, parts.tensors, parts.payload, self.random.random()
         if luck < 0.04:
             pieces = [self.random.randbytes(1), b"[" * 2000, b'"', b"\\", b"\xff" * 8, bytes(8)]

@@ -1,4 +1,4 @@
-"""A good archive of every kind, each with a way to open it and a way to use what opens."""
+"""A valid archive of every kind, each with a function that opens it and one that uses the result."""
 
 import copy
 import functools
@@ -21,8 +21,8 @@ from pympsnn import checkpoint
 class Seed(NamedTuple):
     data: bytes
     open: Callable  # takes the bytes
-    use: Callable  # takes what that returns
-    turns: int  # how often it is chosen
+    use: Callable  # takes the result of `open`
+    turns: int  # how often the seed is chosen
 
 
 def kernel_seed(kernel, run):

@@ -1,4 +1,4 @@
-// The callbacks of nodes and image kernels.
+// Fuzzes the callbacks of nodes and image kernels: padding, factors, transforms and allocators.
 #include "scenarios.h"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Turns the fuzzer's input bytes into sizes, enum values and arrays.
 #include "choices.h"
 
 #include <algorithm>
@@ -73,7 +74,7 @@ void *scratch(size_t length) {
     return scratch_in_use().emplace_back(std::calloc(length, 1), std::free).get();
 }
 
-// Too many to take from the input.
+// There are too many values to read from the input, so one input byte seeds them all.
 float *floats(size_t count, bool are_positive) {
     float *values = array<float>(count);
     for (size_t i = 0, state = below(256); i < count; i++)

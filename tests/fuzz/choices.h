@@ -1,4 +1,4 @@
-// Values that are read from the fuzzer's input: mostly small and right, and now and then wild.
+// Values drawn from the fuzzer's input. Most are small and valid. A few are "wild": extreme or invalid.
 #pragma once
 
 #include "mpsnn.h"
@@ -9,7 +9,8 @@
 
 namespace fuzz {
 
-// Whether memory may run out, which the stand-in does not survive. Else a wild size is small or impossible.
+// Whether allocations may fail, which the Metal stand-in does not survive. If not, a wild size is either
+// small or too large to be accepted.
 extern bool may_run_out;
 
 void start_input(const uint8_t *bytes, size_t length);
@@ -17,7 +18,7 @@ bool has_input();
 // Decides how often the values of the next scenario are wild.
 void choose_temper();
 
-uint32_t below(uint32_t end); // at most 256; always obeyed
+uint32_t below(uint32_t end); // `end` is at most 256; the result is never wild
 inline bool one_in(uint32_t n) { return below(n) == n - 1; }
 bool wild();
 
@@ -27,23 +28,23 @@ T one_of(std::initializer_list<T> values) {
 }
 
 uint64_t wild_number();
-// Each gives what is asked for, unless it goes wild.
+// Each of these returns a valid value, unless it draws a wild one.
 uint64_t number(uint64_t usual);
 uint64_t between(uint32_t lowest, uint32_t highest);
 uint32_t choice(uint32_t count);
 float real(float usual);
 float fraction();
-// For the length of an array that really exists, so it stays small.
+// The length of an array that really exists, so even a wild result stays small.
 size_t about(size_t usual);
 
-// Reach the remainders of vector loops, and sometimes the paths for large work.
+// Sizes that reach the remainders of vector loops, and sometimes the paths for large problems.
 uint64_t some_side();
 uint64_t some_channels();
 mpsnn_size some_size();
 mpsnn_size altered(mpsnn_size size);
-size_t elements(const mpsnn_size &size); // cut to what an array here may have
+size_t elements(const mpsnn_size &size); // capped at the length of the fuzzer's largest array
 
-// Exactly that long, so that the sanitizer sees a step beyond. It lasts until the scenario ends.
+// The block has exactly that length, so the sanitizer sees any overrun. It lasts until the scenario ends.
 void *scratch(size_t length);
 using Scratch = std::vector<std::shared_ptr<void>>;
 Scratch &scratch_in_use();

@@ -1,3 +1,4 @@
+// Replaces malloc, calloc and operator new with versions that can fail on demand.
 #include "failing_allocator.h"
 
 #include <atomic>
@@ -23,7 +24,7 @@ bool must_fail(size_t length) {
     return true;
 }
 
-// The engine takes its blocks from malloc and calloc, which Python and the C library call too.
+// The engine calls malloc and calloc, but so do Python and the C library, whose calls must not fail.
 bool must_fail_for(void *caller, size_t length) {
     Dl_info info;
     return !spared && (length > longest || failures < failures_wanted) && dladdr(caller, &info) &&

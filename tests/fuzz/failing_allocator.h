@@ -7,12 +7,12 @@
 #include <cstdint>
 
 extern "C" {
-// Lets `after` allocations pass, and then fails `count` of them.
+// Lets `after` allocations succeed, and then fails `count` of them.
 void fail_allocations(int64_t after, int64_t count);
-// Ends that, and says how many have failed.
+// Stops the failures, and returns how many allocations failed.
 int64_t stop_failing_allocations();
-// Longer allocations always fail, as on a small machine.
+// Makes every longer allocation fail, as on a small machine.
 void limit_allocations(size_t length);
-// Whether this thread's allocations are left alone. Returns the setting before.
+// Exempts this thread's allocations from failure, or not. Returns the previous setting.
 bool spare_this_thread(bool is_spared);
 }

@@ -21,7 +21,7 @@ int32_t see_gradient(void *, mpsnn_filter_node gradient, mpsnn_filter_node, mpsn
 
 mpsnn_image_node result_of(mpsnn_filter_node node) { return object_of(node, MPSNN_PROPERTY_RESULT_IMAGE); }
 
-// By the family's own constructor, if it has one.
+// Sometimes uses the family's own constructor, if it has one, and otherwise mpsnn_node_create().
 mpsnn_filter_node make_node(const mpsnn_node &d, const Handles &sources) {
     const mpsnn_gradient_inputs inputs{given(sources[0]), d.state},
         *gradient = d.is_gradient ? &inputs : nullptr;
@@ -93,7 +93,7 @@ private:
                    : family;
     }
 
-    // The node is left out unless a graph of it can be encoded, which also tells its size.
+    // Adds a node only if a graph of it can be encoded. That encode also gives the size of its result.
     bool add(mpsnn_family family) {
         const Value source = one_in(6) ? values_[below(256) % values_.size()] : values_.back();
         mpsnn_node d = some_operation(family, source.size, is_trained_);
@@ -141,7 +141,7 @@ private:
         return images.empty() ? Shape{} : shape_of(images[0]);
     }
 
-    // The gradient of the last node alone, as a description of the caller's.
+    // Creates the gradient of the last node alone, from an explicit description.
     mpsnn_filter_node gradient_by_hand(mpsnn_image_node incoming) {
         mpsnn_node d{};
         if (!call(mpsnn_node_describe, given(last_), given(&d)))
@@ -274,8 +274,8 @@ private:
     std::vector<Value> values_;
     mpsnn_filter_node last_ = 0;
     std::map<mpsnn_image_node, Shape> inputs_;
-    std::map<mpsnn_state_node, std::pair<mpsnn_size, bool>>
-        labels_; // their size, and whether the loss is reduced
+    // The labels' size, and whether the loss is reduced.
+    std::map<mpsnn_state_node, std::pair<mpsnn_size, bool>> labels_;
 };
 
 } // namespace

@@ -1,4 +1,4 @@
-// Runs a stand-alone kernel, and then its gradient.
+// Runs a stand-alone image kernel, and then its gradient.
 #include "scenarios.h"
 
 namespace fuzz {
@@ -75,7 +75,7 @@ private:
         return made;
     }
 
-    // Fills in the destinations, which stay empty if it fails, and the states that are wanted.
+    // Fills in the destinations and any wanted states. The destinations stay empty if the encode fails.
     void encode(mpsnn_kernel kernel, Operands &o, bool wants_states, const mpsnn_size &reshaped = {}) const {
         for (uint32_t turn = one_in(2) ? below(5) : 0; turn > 0; turn--)
             tune(kernel);
@@ -191,7 +191,7 @@ private:
         inspect(one_in(2) ? o.states : o.destinations);
     }
 
-    // A transposed convolution that takes its size from this one's states.
+    // Encodes a transposed convolution that takes its size from this convolution's states.
     void undo(const Operands &forward) const {
         mpsnn_weights w{};
         if (!call(mpsnn_data_source_describe, d_.operation.weights, &w))
@@ -224,7 +224,7 @@ private:
     const size_t batch_ = shape_.images > 1 && !wild() ? 1 : one_of({1, 2, 2, 3, 5});
     mpsnn_image_kernel d_{};
     mpsnn_size reshaped_{};
-    bool normalizes_ = false; // a batch
+    bool normalizes_ = false; // the kernel is a batch normalization
     mpsnn_kernel gradient_ = 0;
 };
 

@@ -7,7 +7,7 @@ using namespace fuzz;
 
 namespace {
 
-// Wild sizes are then refused before they take long.
+// With this limit, huge sizes are refused before they take long.
 constexpr size_t longest_allocation = 1 << 20;
 
 } // namespace
@@ -35,7 +35,7 @@ extern "C" int LLVMFuzzerInitialize(int *, char ***) {
     mpsnn_backend_info info{};
     mpsnn_backend(&info);
     may_run_out = std::strcmp(info.name, "portable") == 0;
-    // A first piece of work, so that what the process keeps for good exists before anything is counted.
+    // A warm-up, so that the process's permanent allocations exist before leaks are counted.
     const mpsnn_vector_descriptor d{1 << 18, 1, 1 << 20, MPSNN_DATA_TYPE_FLOAT32};
     const mpsnn_vector large = make(mpsnn_vector_create, device, 0, &d);
     optimize(large, large, large, {0, 0});

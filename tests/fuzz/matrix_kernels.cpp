@@ -1,4 +1,4 @@
-// The kernels on matrices.
+// Fuzzes the matrix kernels.
 #include "scenarios.h"
 
 #include <algorithm>
@@ -25,7 +25,7 @@ mpsnn_kernel make_kernel(mpsnn_matrix_kernel p, uint64_t channels) {
     return kernel;
 }
 
-// With room to spare now and then, for origins.
+// Creates matrices, sometimes larger than needed so that nonzero origins fit.
 struct Maker {
     uint32_t type = some_type();
     uint64_t count = one_in(4) ? between(2, 3) : 1, spare = one_in(2) ? 0 : below(5);

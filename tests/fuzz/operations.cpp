@@ -1,4 +1,4 @@
-// Descriptions of every family, for nodes and kernels alike, that mostly suit their source.
+// Descriptions of nodes and kernels of every family. Most of them fit their source.
 #include "scenarios.h"
 
 #include <algorithm>
@@ -167,7 +167,7 @@ mpsnn_node some_operation(mpsnn_family family, const mpsnn_size &source, bool is
         choose_clip(p.pair.clip_rect_source[1]);
         break;
     }
-    // What the family has no use for, or any word of what it has.
+    // Sets a field that the family does not use, or corrupts one word of its parameters.
     if (wild()) {
         const uint32_t what = below(6);
         what == 0   ? void(d.kind = static_cast<uint32_t>(wild_number()))

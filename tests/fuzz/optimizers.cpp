@@ -1,4 +1,4 @@
-// The optimizers, on vectors, matrices and states.
+// Fuzzes the optimizers, on vectors, matrices and states.
 #include "scenarios.h"
 
 namespace fuzz {

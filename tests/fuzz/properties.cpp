@@ -1,4 +1,4 @@
-// Properties, and the calls that belong to no object.
+// Fuzzes properties, and the calls that belong to no object.
 #include "scenarios.h"
 
 #include <algorithm>
@@ -43,7 +43,7 @@ std::vector<Property> discover(mpsnn_handle handle) {
     return found;
 }
 
-// Blind guesses would nearly all be refused, so each class is asked once what it has.
+// Random ids would nearly all be refused, so each class is probed once for the properties that it has.
 Property some_property(mpsnn_handle handle) {
     static std::map<std::string, std::vector<Property>> by_class;
     char name[100] = "";

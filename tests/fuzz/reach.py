@@ -1,4 +1,4 @@
-"""What an input has reached: steps between lines of the Python that reads archives, and the native branches."""
+"""Coverage feedback: jumps between lines in the Python that reads archives, and branches in the native code."""
 
 import ctypes
 import re
@@ -15,7 +15,7 @@ READERS = re.compile(r"(_io/archive|serialize|checkpoint/\w+)\.py$")
 
 
 class Steps(set):
-    """Use it as a context manager around the code to watch."""
+    """The set of jumps seen so far. Use it as a context manager around the code to trace."""
 
     def __init__(self):
         self.tracers = {}

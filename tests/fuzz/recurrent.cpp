@@ -1,4 +1,4 @@
-// The recurrent layers.
+// Fuzzes the recurrent layers.
 #include "scenarios.h"
 
 #include <algorithm>
@@ -54,7 +54,7 @@ mpsnn_sequence make_sequence(const Rows &rows, uint64_t columns, bool may_shift 
     return sequence;
 }
 
-// Returns the state to carry on from, if it made one.
+// Returns the recurrent state to continue from, if the encode created one.
 mpsnn_state encode(mpsnn_kernel layer, mpsnn_rnn_arguments &a) {
     if (one_in(2))
         tune(layer);

@@ -1,4 +1,4 @@
-// Images, buffers, matrices and labels.
+// Fuzzes images, buffers, matrices and labels, and creates them for the other scenarios.
 #include "scenarios.h"
 
 #include <algorithm>
@@ -41,7 +41,7 @@ void transfer_part(mpsnn_image image, bool writes) {
         call(mpsnn_image_read, given(image), given(&p), given(scratch(length)), length);
 }
 
-// Over a buffer with values, at an offset, or else a new one.
+// Creates a matrix or a vector, usually as a view of a filled buffer and sometimes with its own storage.
 template <class Descriptor, class Create>
 mpsnn_handle make_over_buffer(Create create, const Descriptor &d, uint64_t length) {
     if (one_in(5))
@@ -163,7 +163,7 @@ void inspect(const Handles &resources) {
         call(mpsnn_synchronize, commands(), given(resources), resources.size());
     finish();
     call(mpsnn_wait_readable, given(resources), resources.size(), real(-1));
-    // Reading what is being written is the caller's mistake.
+    // Reading a resource while work writes it is the caller's mistake, and not a finding.
     wait_for_all();
     const mpsnn_handle first = resources[0];
     read_properties(first);

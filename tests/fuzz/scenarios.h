@@ -1,4 +1,4 @@
-// What an input can do, and the pieces that those scenarios share.
+// The scenarios that an input can run, and the helpers that they share.
 #pragma once
 
 #include "world.h"
@@ -48,29 +48,29 @@ mpsnn_neuron some_neuron(uint64_t channels);
 mpsnn_window some_window(bool may_dilate);
 mpsnn_data_source make_weights(mpsnn_convolution convolution, bool is_binary, bool is_plain);
 mpsnn_data_source make_normalization(uint64_t channels, bool has_groups);
-// What an update returns, or an import takes. `pair` is for a normalization.
+// A state for an update to return, or for a kernel to import. `pair` matters only for a normalization.
 mpsnn_state make_layer_state(mpsnn_data_source source, uint32_t pair);
-// One step of some optimizer on a layer's states.
+// Encodes one step of a random optimizer on a layer's states.
 void optimize_layer(mpsnn_data_source source, mpsnn_state gradient, mpsnn_state values, mpsnn_state result);
 void forget_sources();
 
 // ---- operations.cpp ----
 
-// `is_trained` keeps to what has a gradient.
+// With `is_trained`, the operation has a gradient.
 mpsnn_node some_operation(mpsnn_family family, const mpsnn_size &source, bool is_trained);
 uint64_t some_padding();
 bool reduces(const mpsnn_node &loss);
 
 // ---- callbacks.cpp ----
 
-// What a callback of ours returns, after perhaps meddling.
+// The result for one of the fuzzer's callbacks. It may first make a disruptive call.
 int32_t end_callback();
 void give_callbacks(mpsnn_handle node_or_kernel, mpsnn_family family);
 void give_allocator(mpsnn_handle handle);
 
 // ---- optimizers.cpp ----
 
-// Makes an optimizer and encodes one step. `counts` has the lengths of the moments' vectors, or 0 for none.
+// Creates an optimizer and encodes one step. `counts` has the lengths of the moment vectors, or 0 for none.
 void optimize(mpsnn_handle gradient, mpsnn_handle values, mpsnn_handle result, const uint64_t (&counts)[2]);
 
 } // namespace fuzz

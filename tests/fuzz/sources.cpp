@@ -1,4 +1,4 @@
-// Data sources, by value and with callbacks.
+// Creates data sources, both from values and with callbacks.
 #include "scenarios.h"
 
 #include <algorithm>
@@ -12,7 +12,7 @@ struct Source {
     mpsnn_weights weights{};
     mpsnn_normalization normalization{};
     bool is_normalization = false;
-    uint32_t on_cpu = below(8); // chosen now, since another thread cannot read the input
+    uint32_t on_cpu = below(8); // chosen now, because the callback's thread must not read the input
     Scratch arrays;
 
     uint64_t outputs() const {
@@ -114,7 +114,7 @@ int32_t update_on_cpu(void *context, mpsnn_state gradient, mpsnn_state, uint32_t
     return update_all_on_cpu(context, &gradient, 1, succeeded);
 }
 
-// Callbacks may load it long after the scenario.
+// Keeps the source's arrays alive, because a callback may load them long after the scenario.
 Source &lasting(Source &source, size_t first_block) {
     source.arrays.assign(scratch_in_use().begin() + static_cast<ptrdiff_t>(first_block),
                          scratch_in_use().end());

@@ -1,3 +1,4 @@
+// Tracks the handles and command buffers of one input, and reports leaks and unexpected statuses.
 #include "world.h"
 
 #include "scenarios.h"
@@ -41,8 +42,9 @@ void on_completion(void *, mpsnn_status) {
     const Sparing spared;
     mpsnn_inbox inbox = 0;
     uint64_t token = 0;
+    // A handler may not wait, so this must be refused.
     if (call(mpsnn_inbox_create, &inbox))
-        call(mpsnn_inbox_take, inbox, -1, &token); // it must be refused
+        call(mpsnn_inbox_take, inbox, -1, &token);
     call(mpsnn_release, inbox);
 }
 
@@ -117,7 +119,7 @@ void release(mpsnn_handle handle) {
         }
 }
 
-// From the handle's top byte, since a stale one has no properties.
+// Reads the handle's top byte, because a stale handle has no properties.
 uint32_t kind_of(mpsnn_handle handle) { return static_cast<uint32_t>(handle >> 56); }
 
 mpsnn_handle any(uint32_t kind) {
@@ -180,11 +182,11 @@ void finish() {
         open_buffer = 0;
         if (one_in(3))
             release(buffer);
-        else if (one_in(2)) // else it stays open for good
+        else if (one_in(2)) // otherwise it stays open until the input ends
             call(mpsnn_command_buffer_discard, buffer);
         return;
     }
-    // A handle of our own, for the wait at the end of the input.
+    // Takes an extra handle, for the wait at the end of the input.
     mpsnn_command_buffer root = 0;
     const bool is_wrapper = mpsnn_get_object(buffer, MPSNN_PROPERTY_ROOT_COMMAND_BUFFER, &root) == MPSNN_OK;
     if (!is_wrapper && mpsnn_retain(buffer) == MPSNN_OK)

@@ -1,4 +1,4 @@
-// The calls of one input, and the handles that they have made.
+// The harness through which the scenarios call the library, and the handles that those calls have returned.
 #pragma once
 
 #include "choices.h"
@@ -14,10 +14,10 @@ void start_process();
 // Waits for all work, releases everything, and aborts if anything is left.
 void end_input();
 
-// Counts the call, and aborts at a status that no argument should cause.
+// Counts the call, and aborts on a status that no argument should be able to cause.
 bool judge(mpsnn_status status);
 
-// Allocations fail only inside the library.
+// Exempts the fuzzer's own allocations, so that only those inside the library fail.
 class Sparing {
 public:
     explicit Sparing(bool is_spared = true) : before_(spare_this_thread(is_spared)) {}
@@ -38,7 +38,7 @@ mpsnn_handle keep(mpsnn_handle handle);
 Handles keep(const mpsnn_handle *handles, size_t count);
 void release(mpsnn_handle handle);
 
-// For a function that ends in an out-parameter. A failure gives the null handle.
+// Calls a function whose last parameter receives a handle. A failure gives the null handle.
 template <class Function, class... Arguments>
 mpsnn_handle make(Function function, Arguments... arguments) {
     mpsnn_handle made = 0;
@@ -46,7 +46,7 @@ mpsnn_handle make(Function function, Arguments... arguments) {
     return keep(made);
 }
 
-// For one that ends as mpsnn_get_list() does.
+// Calls a function whose last parameters are an array, its capacity and a count.
 template <class Function, class... Arguments>
 Handles make_list(size_t capacity, Function function, Arguments... arguments) {
     capacity = about(capacity);
@@ -57,11 +57,11 @@ Handles make_list(size_t capacity, Function function, Arguments... arguments) {
 }
 
 uint32_t kind_of(mpsnn_handle handle);
-// One that the input has made, which may have been released. The latest are the likeliest.
+// A handle that this input has created, and may have released. Recent handles are the likeliest.
 mpsnn_handle any(uint32_t kind = MPSNN_KIND_ANY);
-// The handle, unless it goes wild.
+// Usually returns the handle itself, and sometimes a wild one.
 mpsnn_handle given(mpsnn_handle handle);
-// A copy in scratch memory, in which a handle may have gone wild.
+// A copy in scratch memory, in which one handle may be wild.
 mpsnn_handle *given(const Handles &handles);
 
 template <class T>
@@ -74,12 +74,12 @@ mpsnn_handle object_of(mpsnn_handle handle, mpsnn_property property);
 
 // The open command buffer.
 mpsnn_command_buffer commands();
-// The device, or now and then that buffer.
+// The device, or sometimes the open command buffer.
 mpsnn_handle owner();
-// Commits or drops that buffer.
+// Commits or drops the open command buffer.
 void finish();
 void wait_for_all();
-// One call that a program should not make just now, such as a release from inside a callback.
+// Makes one call that a program should not make at this point, such as a release inside a callback.
 void meddle();
 
 } // namespace fuzz

@@ -1,3 +1,4 @@
+// The training jobs that the threads run: a graph, image kernels, and recurrent layers.
 #include "jobs.h"
 
 #include <atomic>
@@ -44,7 +45,7 @@ mpsnn_weights weights_of(const mpsnn_convolution &shape, const Numbers &values, 
     return weights;
 }
 
-// Makes objects, and gives them all up at its end, when their work may still be running.
+// Creates objects, and releases them all in its destructor, when their work may still be running.
 class Maker {
 public:
     explicit Maker(const Bench &its_bench) : bench(its_bench) {}
@@ -119,7 +120,7 @@ Numbers contents_of(Maker &make, mpsnn_handle owner, mpsnn_property buffer) {
     return {static_cast<float *>(bytes), static_cast<float *>(bytes) + size / sizeof(float)};
 }
 
-// Runs the steps, which are waited for in every way in turn, or not at all.
+// Runs the training steps. Each step waits for its command buffer by another method, or not at all.
 void run_steps(const Bench &bench, const std::function<void(Maker &, mpsnn_command_buffer)> &encode) {
     Maker outer(bench);
     const mpsnn_inbox inbox = outer(mpsnn_inbox_create);
@@ -149,7 +150,7 @@ void run_steps(const Bench &bench, const std::function<void(Maker &, mpsnn_comma
     expect(handled == steps / 2, "each handler runs once");
 }
 
-// A convolution's weights, with both ways to train them.
+// A convolution's weights, with update callbacks for both the GPU and the CPU.
 struct Layer {
     explicit Layer(Maker &make)
         : bench(make.bench), optimizer(make.descent()),
@@ -182,7 +183,7 @@ struct Layer {
     mpsnn_handle optimizer, state, source;
 };
 
-// The gradient, for the input, of half the square of the result.
+// A graph that computes the gradient of half the squared result, with respect to the input.
 mpsnn_kernel graph_of(Maker &make, const Layer &layer, uint64_t style) {
     const mpsnn_neuron tanh_of{MPSNN_NEURON_TANH, 1, 1, 0, nullptr, 0};
     const mpsnn_window window{2, 2, 2, 2, 1, 1};
@@ -229,7 +230,7 @@ Numbers train(const Bench &bench, uint64_t style) {
     return last;
 }
 
-// Returns its destinations. It makes the states, unless it is given some.
+// Returns the destinations. An empty `states` means a forward kernel, which then creates them.
 Handles encode_kernel(Maker &make, mpsnn_kernel kernel, mpsnn_command_buffer commands, const Handles &sources,
                       Handles &states) {
     Handles results(batch);

@@ -1,4 +1,4 @@
-// Small training jobs over the C ABI. Each is deterministic, and returns the numbers that it ends with.
+// Small training jobs over the C ABI. Each is deterministic, and returns its final values.
 #pragma once
 
 #include <mpsnn.h>
@@ -8,15 +8,15 @@
 
 using Numbers = std::vector<float>;
 
-// Each ends the process unless all is well.
+// Both functions end the process on a failure.
 void expect(bool holds, const char *what);
 void check(mpsnn_status status);
 
-// What a job gets from its surroundings, which it may share with others.
+// The device and the queue of a job, which other jobs may share.
 struct Bench {
     mpsnn_device device;
     mpsnn_queue queue;
-    std::function<void(mpsnn_handle)> release; // now or later, on any thread
+    std::function<void(mpsnn_handle)> release; // may release later, and on any thread
 };
 
 Numbers train_graph(const Bench &bench);
@@ -25,5 +25,5 @@ Numbers train_kernels(const Bench &bench);
 Numbers train_lstm(const Bench &bench);
 Numbers train_gru(const Bench &bench);
 
-// Threads use one graph, one source and one command buffer, where some of their calls must be refused.
+// Threads compete for one graph, one data source and one command buffer, so some calls must be refused.
 void contend(const Bench &bench, int threads);

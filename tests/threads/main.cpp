@@ -1,4 +1,4 @@
-// Several threads train at once, under ThreadSanitizer, and must get the bits that each job gives alone.
+// Several threads train at once under ThreadSanitizer. Each job must give the same bits as it does alone.
 #include "jobs.h"
 
 #include <algorithm>
@@ -50,7 +50,7 @@ void on_new_queue(const Body &body) {
     release_here(bench.device);
 }
 
-// Runs every job twice over, all at once. `around(job)` gives a job its bench.
+// Runs two copies of every job, all at once. `around(job)` calls the job with its context.
 template <class Around>
 std::vector<Numbers> together(const Around &around) {
     std::vector<Numbers> results(2 * std::size(jobs));
@@ -63,7 +63,7 @@ std::vector<Numbers> together(const Around &around) {
     return results;
 }
 
-// Two threads write to one variable, to show that the sanitizer is awake.
+// Two threads write to one variable, to prove that the sanitizer reports races.
 int race() {
     static int unguarded;
     std::thread first([] { unguarded++; }), second([] { unguarded++; });
@@ -80,7 +80,7 @@ int main(int count, char **arguments) {
     if (count > 1 && std::strcmp(arguments[1], "race") == 0)
         return race();
 
-    // This comes first, so that the threads also meet in choosing the back end and starting the engine.
+    // This runs first, so that the threads also race to select the back end and to start the engine.
     const auto apart = together([](const auto &job) { on_new_queue(job); });
     std::vector<Numbers> shared;
     on_new_queue([&](Bench bench) {
@@ -97,7 +97,8 @@ int main(int count, char **arguments) {
             expect(std::any_of(alone.begin(), alone.end(), [](float value) { return std::isnormal(value); }),
                    "a job computes something");
             for (size_t copy : {i, i + std::size(jobs)})
-                expect(apart[copy] == alone && shared[copy] == alone, "company changes no result");
+                expect(apart[copy] == alone && shared[copy] == alone,
+                       "running with other threads changes no result");
         }
     });
     std::printf("%zu threads trained at once, on their own queues and on one, without a race\n",
