@@ -16,7 +16,7 @@ import pympsnn as mps
 
 from .archive_mutations import Mutator, Parts
 from .archive_seeds import all_seeds
-from .reach import PACKAGE, Branches, Steps
+from .feedback import PACKAGE, Branches, LineJumps
 
 LONGEST_ALLOCATION, MOST_SECONDS = 1 << 20, 120
 
@@ -25,19 +25,19 @@ class Fuzzer:
     def __init__(self, options):
         self.folder, self.random = options.folder, random.Random(options.seed)
         self.seeds = all_seeds(mps.MTLCreateSystemDefaultDevice().new_command_queue(), self.folder)
-        self.families = [[Parts.of(seed.data)] for seed in self.seeds]
-        self.mutator = Mutator(self.random, [family[0] for family in self.families])
-        self.turns = [i for i, seed in enumerate(self.seeds) for _ in range(seed.turns)]
-        self.steps, self.branches = Steps(), Branches() if options.native_feedback else ()
+        self.lineages = [[Parts.of(seed.data)] for seed in self.seeds]
+        self.mutator = Mutator(self.random, [lineage[0] for lineage in self.lineages])
+        self.seed_indices = [i for i, seed in enumerate(self.seeds) for _ in range(seed.weight)]
+        self.jumps, self.branches = LineJumps(), Branches() if options.native_feedback else ()
         self.findings, self.opened, self.used = {}, 0, 0
 
     def reached(self):
-        return len(self.steps) + len(self.branches)
+        return len(self.jumps) + len(self.branches)
 
     def attempt(self, seed, data, before):
         try:
             # Tracing doubles the time, and a line that one input reaches is soon reached again.
-            with self.steps if self.random.random() < 0.2 else contextlib.nullcontext():
+            with self.jumps if self.random.random() < 0.2 else contextlib.nullcontext():
                 opened = seed.open(data)
             self.opened += 1
             if self.random.random() < 0.25 or self.reached() > before:
@@ -67,18 +67,18 @@ class Fuzzer:
         for number in range(1, count + 1):
             if number % 100 == 1:
                 faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)
-            index = self.random.choice(self.turns)
-            family = self.families[index]
-            data, parts = self.mutator.mutate(self.random.choice(family) if self.random.random() < 0.3 else family[0])
+            index = self.random.choice(self.seed_indices)
+            lineage = self.lineages[index]
+            data, parts = self.mutator.mutate(self.random.choice(lineage) if self.random.random() < 0.3 else lineage[0])
             record = (len(data).to_bytes(8, "little") + data)[: len(latest)]
             latest[: len(record)] = record
             self.attempt(self.seeds[index], data, reached)
             if reached < (reached := self.reached()) and parts:
-                family.append(parts)
+                lineage.append(parts)
             if number % 10_000 == 0 or number == count:
                 print(
                     f"{number} archives, of which {self.opened} opened and {self.used} were used; "
-                    f"{sum(map(len, self.families))} kept, {len(self.findings)} findings",
+                    f"{sum(map(len, self.lineages))} kept, {len(self.findings)} findings",
                     flush=True,
                 )
         faulthandler.cancel_dump_traceback_later()

@@ -14,7 +14,7 @@ TEXTS = ["", "0", "x" * 300, "\0", "\ud800", "%s%n{}", "F16", "U32", "__class__"
 NESTS = [
     functools.reduce(lambda inner, _: wrap(inner), range(60), 0) for wrap in (lambda x: [x], lambda x: {"list": [x]})
 ]
-STRANGERS = [None, True, False, [], {}, [[]], [None], [0, 1], {"tensor": "0"}, {"tensor": []}, {"tuple": "ab"}, *NESTS]
+BAD_TYPES = [None, True, False, [], {}, [[]], [None], [0, 1], {"tensor": "0"}, {"tensor": []}, {"tuple": "ab"}, *NESTS]
 WORDS = [struct.pack("<f", value) for value in (math.nan, math.inf, -1, 0, 3e38, -3e38, 1e-40)]
 
 
@@ -65,11 +65,11 @@ class Mutator:
         self.seen = {key: list(values.values()) for key, values in self.seen.items()}
 
     def value(self, old, key):
-        choice, luck = self.random.choice, self.random.random()
-        if luck < 0.2 and key in self.seen:
+        choice, draw = self.random.choice, self.random.random()
+        if draw < 0.2 and key in self.seen:
             return choice(self.seen[key])
-        if luck < 0.45:
-            return choice(choice([INTEGERS, REALS, TEXTS, STRANGERS, STRANGERS]))
+        if draw < 0.45:
+            return choice(choice([INTEGERS, REALS, TEXTS, BAD_TYPES, BAD_TYPES]))
         if isinstance(old, dict) and old:
             name = choice(list(old))
             return {other: part for other, part in old.items() if other != name}
@@ -84,25 +84,25 @@ class Mutator:
         path = self.random.choice(paths or [path for path, _ in _paths(tree)])
         return _changed(tree, path, lambda old: self.value(old, path[-1] if path else None))
 
-    def bytes(self, data, pieces, step=1):
-        at, piece = self.random.randrange(0, len(data) + 1, step), self.random.choice(pieces)
-        return data[:at] + piece + (b"" if self.random.random() < 0.1 else data[at + len(piece) :])
+    def bytes(self, data, insertions, step=1):
+        at, insertion = self.random.randrange(0, len(data) + 1, step), self.random.choice(insertions)
+        return data[:at] + insertion + (b"" if self.random.random() < 0.1 else data[at + len(insertion) :])
 
     def mutate(self, parts):
         """The mutated bytes, and their parts if they can be mutated further."""
-        structure, tensors, payload, luck = parts.structure, parts.tensors, parts.payload, self.random.random()
-        if luck < 0.04:
-            pieces = [self.random.randbytes(1), b"[" * 2000, b'"', b"\\", b"\xff" * 8, bytes(8)]
-            return self.bytes(parts.sealed(), pieces), None
-        if luck < 0.07:
+        structure, tensors, payload, draw = parts.structure, parts.tensors, parts.payload, self.random.random()
+        if draw < 0.04:
+            insertions = [self.random.randbytes(1), b"[" * 2000, b'"', b"\\", b"\xff" * 8, bytes(8)]
+            return self.bytes(parts.sealed(), insertions), None
+        if draw < 0.07:
             return packed(self.tree(header_of(parts.sealed())[0])) + payload, None
-        if luck < 0.09:
+        if draw < 0.09:
             text = self.bytes(json.dumps(structure).encode(), [b"[" * 2000, b"9" * 5000, b"1e999", b"-", b"]", b"0"])
             return sealed(parts.metadata | {"structure": text.decode()}, tensors, payload), None
-        if luck < 0.15 and tensors:
+        if draw < 0.15 and tensors:
             name = self.random.choice(list(tensors))
             tensors = tensors | {name: self.tree(tensors[name])}
-        elif luck < 0.18 and payload:
+        elif draw < 0.18 and payload:
             payload = self.bytes(payload, WORDS, 4)
         else:
             for _ in range(self.random.choice([1, 1, 2, 3])):

@@ -22,7 +22,7 @@ class Seed(NamedTuple):
     data: bytes
     open: Callable  # takes the bytes
     use: Callable  # takes the result of `open`
-    turns: int  # how often the seed is chosen
+    weight: int  # how often the seed is chosen
 
 
 def kernel_seed(kernel, run):

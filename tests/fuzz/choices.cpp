@@ -11,7 +11,7 @@ namespace {
 
 constexpr uint64_t most_elements = 1 << 15;
 const uint8_t *next, *end_of_input;
-uint32_t temper; // how many values in 256 are wild
+uint32_t wild_rate; // how many values in 256 are wild
 
 float wild_real() {
     return one_of<float>(
@@ -20,24 +20,24 @@ float wild_real() {
 
 } // namespace
 
-bool may_run_out;
+bool may_fail_allocations;
 
 void start_input(const uint8_t *bytes, size_t length) {
     next = bytes;
     end_of_input = bytes + length;
-    temper = 0;
+    wild_rate = 0;
 }
 
 bool has_input() { return next < end_of_input; }
-void choose_temper() { temper = one_of<uint32_t>({0, 0, 1, 2, 3, 5, 8, 20}); }
+void choose_wild_rate() { wild_rate = one_of<uint32_t>({0, 0, 1, 2, 3, 5, 8, 20}); }
 uint32_t below(uint32_t end) { return has_input() && end > 1 ? *next++ % end : 0; }
-bool wild() { return temper > 0 && below(256) >= 256 - temper; }
+bool wild() { return wild_rate > 0 && below(256) >= 256 - wild_rate; }
 
 uint64_t wild_number() {
     if (one_in(2))
         return below(one_in(2) ? 6 : 70);
     const int bits = one_of({0, 8, 11, 14, 14, 16, 24, 31, 32, 32, 48, 61, 62, 63});
-    const uint64_t near = (uint64_t{1} << (may_run_out || bits > 32 ? bits : 60)) - 1 + below(3);
+    const uint64_t near = (uint64_t{1} << (may_fail_allocations || bits > 32 ? bits : 60)) - 1 + below(3);
     return one_in(4) ? -near : near;
 }
 
@@ -50,7 +50,7 @@ uint32_t choice(uint32_t count) { return static_cast<uint32_t>(number(below(coun
 float real(float usual) { return wild() ? wild_real() : usual; }
 float fraction() { return real(one_of<float>({1, 0.5f, 0.75f, 0.1f})); }
 
-size_t about(size_t usual) {
+size_t fuzzed_count(size_t usual) {
     return wild() ? one_of<size_t>({0, 1, usual + 1, usual - (usual > 0), 2 * usual}) : usual;
 }
 
@@ -86,7 +86,7 @@ float *floats(size_t count, bool are_positive) {
 }
 
 mpsnn_floats optional_floats(size_t count, bool are_positive) {
-    count = about(std::min(count, most_elements));
+    count = fuzzed_count(std::min(count, most_elements));
     return one_in(4) ? mpsnn_floats{} : mpsnn_floats{floats(count, are_positive), count};
 }
 

@@ -11,12 +11,12 @@ namespace fuzz {
 
 // Whether allocations may fail, which the Metal stand-in does not survive. If not, a wild size is either
 // small or too large to be accepted.
-extern bool may_run_out;
+extern bool may_fail_allocations;
 
 void start_input(const uint8_t *bytes, size_t length);
 bool has_input();
 // Decides how often the values of the next scenario are wild.
-void choose_temper();
+void choose_wild_rate();
 
 uint32_t below(uint32_t end); // `end` is at most 256; the result is never wild
 inline bool one_in(uint32_t n) { return below(n) == n - 1; }
@@ -35,7 +35,7 @@ uint32_t choice(uint32_t count);
 float real(float usual);
 float fraction();
 // The length of an array that really exists, so even a wild result stays small.
-size_t about(size_t usual);
+size_t fuzzed_count(size_t usual);
 
 // Sizes that reach the remainders of vector loops, and sometimes the paths for large problems.
 uint64_t some_side();

@@ -11,11 +11,11 @@ struct Value {
     mpsnn_size size;
 };
 
-int32_t see_gradient(void *, mpsnn_filter_node gradient, mpsnn_filter_node, mpsnn_image_node source,
-                     mpsnn_image_node) {
-    const Sparing spared;
+int32_t on_gradient_node(void *, mpsnn_filter_node gradient, mpsnn_filter_node, mpsnn_image_node source,
+                         mpsnn_image_node) {
+    const ExemptScope spared;
     if (one_in(6))
-        tune(one_in(2) ? gradient : source);
+        mutate_property(one_in(2) ? gradient : source);
     return end_callback();
 }
 
@@ -23,23 +23,23 @@ mpsnn_image_node result_of(mpsnn_filter_node node) { return object_of(node, MPSN
 
 // Sometimes uses the family's own constructor, if it has one, and otherwise mpsnn_node_create().
 mpsnn_filter_node make_node(const mpsnn_node &d, const Handles &sources) {
-    const mpsnn_gradient_inputs inputs{given(sources[0]), d.state},
+    const mpsnn_gradient_inputs inputs{fuzzed(sources[0]), d.state},
         *gradient = d.is_gradient ? &inputs : nullptr;
-    const mpsnn_image_node source = given(sources.back());
+    const mpsnn_image_node source = fuzzed(sources.back());
     const mpsnn_node_parameters &p = d.parameters;
     if (one_in(3) && (d.is_gradient || !d.state))
         switch (d.family) {
         case MPSNN_FAMILY_CONVOLUTION:
             return make(mpsnn_convolution_node_create, d.kind, source, d.weights, gradient);
-        case MPSNN_FAMILY_NEURON: return make(mpsnn_neuron_node_create, source, given(&p.neuron), gradient);
+        case MPSNN_FAMILY_NEURON: return make(mpsnn_neuron_node_create, source, fuzzed(&p.neuron), gradient);
         case MPSNN_FAMILY_POOLING:
-            return make(mpsnn_pooling_node_create, d.kind, source, given(&p.pooling), gradient);
+            return make(mpsnn_pooling_node_create, d.kind, source, fuzzed(&p.pooling), gradient);
         case MPSNN_FAMILY_DROPOUT:
-            return make(mpsnn_dropout_node_create, source, given(&p.dropout), gradient);
+            return make(mpsnn_dropout_node_create, source, fuzzed(&p.dropout), gradient);
         case MPSNN_FAMILY_SOFT_MAX: return make(mpsnn_soft_max_node_create, d.kind, source, gradient);
-        case MPSNN_FAMILY_LOSS: return make(mpsnn_loss_node_create, source, given(&p.loss));
+        case MPSNN_FAMILY_LOSS: return make(mpsnn_loss_node_create, source, fuzzed(&p.loss));
         }
-    return make(mpsnn_node_create, given(&d), given(sources), sources.size());
+    return make(mpsnn_node_create, fuzzed(&d), fuzzed(sources), sources.size());
 }
 
 class Network {
@@ -58,7 +58,7 @@ public:
         uint8_t *needed = array<uint8_t>(results.size());
         for (size_t i = 0; i < results.size(); i++)
             needed[i] = !one_in(3);
-        const mpsnn_kernel graph = make(mpsnn_graph_create, given(device), given(results),
+        const mpsnn_kernel graph = make(mpsnn_graph_create, fuzzed(device), fuzzed(results),
                                         one_in(2) ? needed : nullptr, results.size());
         if (graph)
             run(graph);
@@ -102,7 +102,7 @@ private:
                                 : family == MPSNN_FAMILY_FORWARD_LOSS  ? 1 + below(2)
                                 : family == MPSNN_FAMILY_CONCATENATION ? below(4)
                                                                        : 0;
-        for (size_t i = about(others); i > 0; i--)
+        for (size_t i = fuzzed_count(others); i > 0; i--)
             sources.push_back(like(source).node);
         if (family == MPSNN_FAMILY_CONVOLUTION && d.kind == MPSNN_CONVOLUTION_TRANSPOSE && last_ && one_in(3))
             d.state = object_of(last_, MPSNN_PROPERTY_RESULT_STATE);
@@ -126,7 +126,7 @@ private:
         if ((family == MPSNN_FAMILY_CONVOLUTION || family == MPSNN_FAMILY_NORMALIZATION) && one_in(3))
             call(mpsnn_set_uint, node, MPSNN_PROPERTY_TRAINING_STYLE, choice(3));
         if (one_in(5))
-            tune(one_in(2) ? node : result);
+            mutate_property(one_in(2) ? node : result);
         give_callbacks(node, family);
         const mpsnn_kernel trial = make(mpsnn_graph_create, device, &result, nullptr, 1);
         const Handles images = trial ? encode(trial, sources_of(trial), 1) : Handles();
@@ -142,15 +142,15 @@ private:
     }
 
     // Creates the gradient of the last node alone, from an explicit description.
-    mpsnn_filter_node gradient_by_hand(mpsnn_image_node incoming) {
+    mpsnn_filter_node explicit_gradient(mpsnn_image_node incoming) {
         mpsnn_node d{};
-        if (!call(mpsnn_node_describe, given(last_), given(&d)))
+        if (!call(mpsnn_node_describe, fuzzed(last_), fuzzed(&d)))
             return 0;
         keep(d.weights);
         keep(d.state);
         d.is_gradient = 1;
         d.operand = one_in(4) ? choice(2) : 0;
-        d.state = given(object_of(last_, MPSNN_PROPERTY_RESULT_STATE));
+        d.state = fuzzed(object_of(last_, MPSNN_PROPERTY_RESULT_STATE));
         if (wild())
             d.weights = any(MPSNN_KIND_DATA_SOURCE);
         if (wild())
@@ -164,25 +164,26 @@ private:
 
     Handles differentiate() {
         mpsnn_image_node incoming = 0;
-        const uint32_t ending = below(6);
+        const uint32_t loss_choice = below(6);
         const bool has_loss =
-            ending < 3   ? add(ending == 0 ? MPSNN_FAMILY_YOLO_LOSS : MPSNN_FAMILY_LOSS)
-            : ending < 4 ? add(MPSNN_FAMILY_FORWARD_LOSS) && !one_in(3) && add(MPSNN_FAMILY_INITIAL_GRADIENT)
-                         : false;
+            loss_choice < 3 ? add(loss_choice == 0 ? MPSNN_FAMILY_YOLO_LOSS : MPSNN_FAMILY_LOSS)
+            : loss_choice < 4
+                ? add(MPSNN_FAMILY_FORWARD_LOSS) && !one_in(3) && add(MPSNN_FAMILY_INITIAL_GRADIENT)
+                : false;
         if (!has_loss)
             incoming = input(altered(values_.back().size)).node;
         Handles ends;
         switch (has_loss ? 0 : below(6)) {
-        case 3: ends = {gradient_by_hand(incoming)}; break;
-        case 4: ends = {make(mpsnn_node_gradient, given(last_), given(incoming))}; break;
-        case 5: ends = make_list(4, mpsnn_node_gradients, given(last_), given(incoming)); break;
+        case 3: ends = {explicit_gradient(incoming)}; break;
+        case 4: ends = {make(mpsnn_node_gradient, fuzzed(last_), fuzzed(incoming))}; break;
+        case 5: ends = make_list(4, mpsnn_node_gradients, fuzzed(last_), fuzzed(incoming)); break;
         default:
-            ends = make_list(8, mpsnn_node_training_graph, given(last_), given(incoming),
-                             one_in(2) ? see_gradient : nullptr, nullptr);
+            ends = make_list(8, mpsnn_node_training_graph, fuzzed(last_), fuzzed(incoming),
+                             one_in(2) ? on_gradient_node : nullptr, nullptr);
         }
         for (mpsnn_handle &end : ends) {
             if (one_in(8))
-                tune(end);
+                mutate_property(end);
             end = result_of(end);
         }
         return ends;
@@ -211,16 +212,17 @@ private:
         for (const mpsnn_state_node node : nodes.labels)
             for (const mpsnn_state state : make_labels(labels_[node].first, labels_[node].second, batch))
                 labels.push_back(state);
-        const size_t results = about(batch * uint_of(graph, MPSNN_PROPERTY_RESULT_IMAGE_IS_NEEDED)),
-                     exported = about(batch * count_of(graph, MPSNN_PROPERTY_INTERMEDIATE_IMAGE_NODES)),
-                     states = about(batch * count_of(graph, MPSNN_PROPERTY_RESULT_STATE_NODES));
+        const size_t results = fuzzed_count(batch * uint_of(graph, MPSNN_PROPERTY_RESULT_IMAGE_IS_NEEDED)),
+                     exported =
+                         fuzzed_count(batch * count_of(graph, MPSNN_PROPERTY_INTERMEDIATE_IMAGE_NODES)),
+                     states = fuzzed_count(batch * count_of(graph, MPSNN_PROPERTY_RESULT_STATE_NODES));
         Handles made[3];
         mpsnn_handle *out[] = {array<mpsnn_image>(results), array<mpsnn_image>(exported),
                                array<mpsnn_state>(states)};
-        const mpsnn_graph_arguments a{number(batch), given(images), images.size(), given(labels),
-                                      labels.size(), given(out[0]), results,       out[1],
-                                      exported,      out[2],        states};
-        if (!call(mpsnn_graph_encode, given(graph), commands(), given(&a)))
+        const mpsnn_graph_arguments a{number(batch), fuzzed(images), images.size(), fuzzed(labels),
+                                      labels.size(), fuzzed(out[0]), results,       out[1],
+                                      exported,      out[2],         states};
+        if (!call(mpsnn_graph_encode, fuzzed(graph), commands(), fuzzed(&a)))
             return {};
         made[0] = keep(out[0], results);
         made[1] = keep(out[1], exported);
@@ -231,39 +233,39 @@ private:
     }
 
     void infer_shapes(mpsnn_kernel graph, const Sources &nodes) {
-        const size_t source_count = about(nodes.images.size()), capacity = about(32);
+        const size_t source_count = fuzzed_count(nodes.images.size()), capacity = fuzzed_count(32);
         mpsnn_image_shape *sources = array<mpsnn_image_shape>(source_count);
         for (size_t i = 0; i < std::min(source_count, nodes.images.size()); i++) {
             const mpsnn_size &size = inputs_[nodes.images[i]].size;
             sources[i] = {{number(size.width), number(size.height), number(size.channels)}, some_format()};
         }
         size_t count = 0;
-        call(mpsnn_graph_shapes, given(graph), given(sources), source_count,
-             given(array<mpsnn_image_shape>(capacity)), capacity, given(&count));
+        call(mpsnn_graph_shapes, fuzzed(graph), fuzzed(sources), source_count,
+             fuzzed(array<mpsnn_image_shape>(capacity)), capacity, fuzzed(&count));
     }
 
     void run(mpsnn_kernel graph) {
         const Sources nodes = sources_of(graph);
-        for (uint32_t turn = 1 + below(3); turn > 0; turn--) {
+        for (uint32_t repeat = 1 + below(3); repeat > 0; repeat--) {
             if (one_in(2))
                 call(mpsnn_set_uint, graph, MPSNN_PROPERTY_FORMAT, some_format());
             if (one_in(6))
-                tune(graph);
+                mutate_property(graph);
             if (one_in(6))
                 infer_shapes(graph, nodes);
             give_allocator(graph);
             encode(graph, nodes, one_of({2, 1, 3, 2, 5, 9}));
             if (!one_in(4))
-                finish();
+                finish_commands();
             if (one_in(6))
-                call(mpsnn_graph_reload, given(graph));
+                call(mpsnn_graph_reload, fuzzed(graph));
             if (one_in(6))
-                meddle();
+                disrupt();
             if (one_in(6))
                 for (auto &[node, shape] : inputs_)
                     shape.size.width += 2;
             if (const Handles copies =
-                    one_in(8) ? make_list(8, mpsnn_graph_copy_nodes, given(graph)) : Handles();
+                    one_in(8) ? make_list(8, mpsnn_graph_copy_nodes, fuzzed(graph)) : Handles();
                 !copies.empty())
                 graph = make(mpsnn_graph_create, device, copies.data(), nullptr, copies.size());
             read_properties(one_in(2) ? graph : last_);

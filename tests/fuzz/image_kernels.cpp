@@ -29,28 +29,28 @@ public:
         if (family == MPSNN_FAMILY_RESHAPE)
             std::swap(reshaped_, d_.operation.parameters.size);
         const mpsnn_kernel kernel = make_kernel(d_);
-        for (uint32_t turn = kernel ? 1 + below(3) : 0; turn > 0; turn--) {
+        for (uint32_t repeat = kernel ? 1 + below(3) : 0; repeat > 0; repeat--) {
             const Operands forward = run_forward(kernel);
             if (is_trained_ && !forward.destinations.empty())
                 run_gradient(kernel, forward);
             if (d_.operation.weights && one_in(2))
                 change_weights(kernel);
             if (family == MPSNN_FAMILY_CONVOLUTION && !forward.destinations.empty() && one_in(5))
-                undo(forward);
+                encode_transpose(forward);
             inspect(one_in(3) ? forward.made_states : forward.destinations);
             if (one_in(8))
-                meddle();
+                disrupt();
             read_properties(kernel);
         }
     }
 
 private:
     static mpsnn_kernel make_kernel(const mpsnn_image_kernel &d) {
-        const mpsnn_kernel kernel = make(mpsnn_image_kernel_create, given(device), given(&d));
+        const mpsnn_kernel kernel = make(mpsnn_image_kernel_create, fuzzed(device), fuzzed(&d));
         if (!kernel)
             return 0;
         if (mpsnn_image_kernel again{};
-            one_in(8) && call(mpsnn_image_kernel_describe, kernel, given(&again))) {
+            one_in(8) && call(mpsnn_image_kernel_describe, kernel, fuzzed(&again))) {
             keep(again.operation.weights);
             return make(mpsnn_image_kernel_create, device, &again);
         }
@@ -60,14 +60,14 @@ private:
     }
 
     mpsnn_kernel_arguments arguments_of(const Operands &o) const {
-        return {number(batch_),  given(o.sources),      o.sources.size(),     given(o.states),
-                o.states.size(), given(o.destinations), o.destinations.size()};
+        return {number(batch_),  fuzzed(o.sources),      o.sources.size(),     fuzzed(o.states),
+                o.states.size(), fuzzed(o.destinations), o.destinations.size()};
     }
 
     Handles make_states(mpsnn_kernel kernel, mpsnn_kernel_arguments a) const {
-        mpsnn_state *states = array<mpsnn_state>(a.destination_state_count = about(batch_));
-        a.destination_states = given(states);
-        call(mpsnn_image_kernel_states, given(kernel), owner(), given(&a));
+        mpsnn_state *states = array<mpsnn_state>(a.destination_state_count = fuzzed_count(batch_));
+        a.destination_states = fuzzed(states);
+        call(mpsnn_image_kernel_states, fuzzed(kernel), owner(), fuzzed(&a));
         Handles made = keep(states, a.destination_state_count);
         for (const mpsnn_state state : made)
             if (state && uint_of(state, MPSNN_PROPERTY_IS_TEMPORARY))
@@ -77,17 +77,17 @@ private:
 
     // Fills in the destinations and any wanted states. The destinations stay empty if the encode fails.
     void encode(mpsnn_kernel kernel, Operands &o, bool wants_states, const mpsnn_size &reshaped = {}) const {
-        for (uint32_t turn = one_in(2) ? below(5) : 0; turn > 0; turn--)
-            tune(kernel);
+        for (uint32_t repeat = one_in(2) ? below(5) : 0; repeat > 0; repeat--)
+            mutate_property(kernel);
         mpsnn_kernel_arguments a = arguments_of(o);
         a.reshaped = reshaped;
         if (one_in(8))
-            call(mpsnn_image_kernel_storage_size, given(kernel), given(&a), given(array<uint64_t>(1)));
+            call(mpsnn_image_kernel_storage_size, fuzzed(kernel), fuzzed(&a), fuzzed(array<uint64_t>(1)));
         mpsnn_image_descriptor d{};
         if (shape_.images > 1)
             d = {shape_.size, shape_.images};
         if (shape_.images > 1 ||
-            (one_in(2) && call(mpsnn_image_kernel_destination, given(kernel), given(&a), given(&d)))) {
+            (one_in(2) && call(mpsnn_image_kernel_destination, fuzzed(kernel), fuzzed(&a), fuzzed(&d)))) {
             const mpsnn_size size = one_in(8) ? some_size()
                                     : one_in(5)
                                         ? mpsnn_size{d.size.width + below(3), d.size.height + below(3),
@@ -97,19 +97,19 @@ private:
                 {o.sources, o.states,
                  o.destinations = make_images({size, some_format(), d.number_of_images}, batch_, true)});
             if (one_in(3))
-                tune(kernel);
+                mutate_property(kernel);
         } else {
             a.makes_destinations = 1;
-            a.destinations = array<mpsnn_image>(a.destination_count = about(batch_));
+            a.destinations = array<mpsnn_image>(a.destination_count = fuzzed_count(batch_));
         }
         if (wants_states && !a.makes_destinations && one_in(2)) {
-            a.destination_states = given(o.made_states = make_states(kernel, a));
+            a.destination_states = fuzzed(o.made_states = make_states(kernel, a));
             a.destination_state_count = o.made_states.size();
         } else if (wants_states) {
             a.makes_states = 1 + choice(2);
-            a.destination_states = array<mpsnn_state>(a.destination_state_count = about(batch_));
+            a.destination_states = array<mpsnn_state>(a.destination_state_count = fuzzed_count(batch_));
         }
-        if (!call(mpsnn_image_kernel_encode, given(kernel), commands(), given(&a)))
+        if (!call(mpsnn_image_kernel_encode, fuzzed(kernel), commands(), fuzzed(&a)))
             return o.destinations.clear();
         if (a.makes_destinations)
             o.destinations = keep(a.destinations, a.destination_count);
@@ -123,9 +123,9 @@ private:
             d.fused_neuron = d_.fused_neuron;
         const mpsnn_kernel kernel = make(mpsnn_image_kernel_create, device, &d);
         if (one_in(6))
-            tune(kernel);
+            mutate_property(kernel);
         const mpsnn_kernel_arguments a = arguments_of(o);
-        call(mpsnn_image_kernel_encode, given(kernel), commands(), given(&a));
+        call(mpsnn_image_kernel_encode, fuzzed(kernel), commands(), fuzzed(&a));
     }
 
     Operands run_forward(mpsnn_kernel kernel) {
@@ -134,7 +134,7 @@ private:
         const uint32_t others = family == MPSNN_FAMILY_FORWARD_LOSS
                                     ? 1 + below(2)
                                     : family == MPSNN_FAMILY_ARITHMETIC || family >= MPSNN_FAMILY_GRID_SAMPLE;
-        for (size_t i = about(others); i > 0; i--) {
+        for (size_t i = fuzzed_count(others); i > 0; i--) {
             Shape other{one_in(12) ? some_size() : shape_.size, some_format(), shape_.images};
             if (family == MPSNN_FAMILY_GRID_SAMPLE)
                 other.size.channels = 2;
@@ -186,13 +186,13 @@ private:
                                        : make_layer_state(source, 0),
                            result);
             for (const mpsnn_kernel kernel : {forward_kernel, gradient_})
-                call(mpsnn_image_kernel_import, given(kernel), commands(), given(result));
+                call(mpsnn_image_kernel_import, fuzzed(kernel), commands(), fuzzed(result));
         }
         inspect(one_in(2) ? o.states : o.destinations);
     }
 
     // Encodes a transposed convolution that takes its size from this convolution's states.
-    void undo(const Operands &forward) const {
+    void encode_transpose(const Operands &forward) const {
         mpsnn_weights w{};
         if (!call(mpsnn_data_source_describe, d_.operation.weights, &w))
             return;
@@ -207,15 +207,15 @@ private:
         const uint32_t pair = choice(normalizes_ ? 2 : 1);
         switch (below(4)) {
         case 0:
-            call(mpsnn_image_kernel_import, given(kernel), commands(),
-                 given(make_layer_state(d_.operation.weights, pair)));
+            call(mpsnn_image_kernel_import, fuzzed(kernel), commands(),
+                 fuzzed(make_layer_state(d_.operation.weights, pair)));
             break;
-        case 1: inspect({make(mpsnn_image_kernel_export, given(kernel), commands())}); break;
+        case 1: inspect({make(mpsnn_image_kernel_export, fuzzed(kernel), commands())}); break;
         case 2:
-            finish();
-            call(mpsnn_image_kernel_wait, given(kernel), real(-1));
+            finish_commands();
+            call(mpsnn_image_kernel_wait, fuzzed(kernel), real(-1));
             break;
-        default: finish(); call(mpsnn_image_kernel_reload, given(kernel), pair);
+        default: finish_commands(); call(mpsnn_image_kernel_reload, fuzzed(kernel), pair);
         }
     }
 

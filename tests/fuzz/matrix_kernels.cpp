@@ -11,50 +11,50 @@ uint64_t some_extent() { return one_in(8) ? between(20, 90) : some_channels(); }
 uint32_t some_type() { return one_in(3) ? MPSNN_DATA_TYPE_FLOAT16 : MPSNN_DATA_TYPE_FLOAT32; }
 
 mpsnn_kernel make_kernel(mpsnn_matrix_kernel p, uint64_t channels) {
-    const mpsnn_kernel kernel = make(mpsnn_matrix_kernel_create, given(device), given(&p));
+    const mpsnn_kernel kernel = make(mpsnn_matrix_kernel_create, fuzzed(device), fuzzed(&p));
     if (mpsnn_neuron n = some_neuron(channels);
         (p.kind >= MPSNN_MATRIX_NEURON && p.kind <= MPSNN_MATRIX_SUM) || wild()) {
-        call(mpsnn_kernel_set_neuron, given(kernel), given(&n));
-        call(mpsnn_kernel_get_neuron, given(kernel), given(&n));
+        call(mpsnn_kernel_set_neuron, fuzzed(kernel), fuzzed(&n));
+        call(mpsnn_kernel_get_neuron, fuzzed(kernel), fuzzed(&n));
     }
     if (one_in(8))
-        call(mpsnn_matrix_kernel_describe, given(kernel), given(&p));
-    for (uint32_t turn = one_in(2) ? below(4) : 0; turn > 0; turn--)
-        tune(kernel);
+        call(mpsnn_matrix_kernel_describe, fuzzed(kernel), fuzzed(&p));
+    for (uint32_t repeat = one_in(2) ? below(4) : 0; repeat > 0; repeat--)
+        mutate_property(kernel);
     read_properties(kernel);
     return kernel;
 }
 
 // Creates matrices, sometimes larger than needed so that nonzero origins fit.
-struct Maker {
+struct MatrixFactory {
     uint32_t type = some_type();
     uint64_t count = one_in(4) ? between(2, 3) : 1, spare = one_in(2) ? 0 : below(5);
 
-    mpsnn_matrix operator()(uint64_t rows, uint64_t columns, bool is_turned = false) const {
-        return given(make_matrix((is_turned ? columns : rows) + spare, (is_turned ? rows : columns) + spare,
-                                 type, count));
+    mpsnn_matrix operator()(uint64_t rows, uint64_t columns, bool is_transposed = false) const {
+        return fuzzed(make_matrix((is_transposed ? columns : rows) + spare,
+                                  (is_transposed ? rows : columns) + spare, type, count));
     }
     mpsnn_vector optional(uint64_t length) const {
-        return given(one_in(3) ? 0 : make_vector(length + spare, type));
+        return fuzzed(one_in(3) ? 0 : make_vector(length + spare, type));
     }
 };
 
-void sum(const mpsnn_matrix_kernel &p, Maker matrix) {
+void sum(const mpsnn_matrix_kernel &p, MatrixFactory matrix) {
     matrix.count = 1;
-    Handles sources(about(std::min<uint64_t>(p.count, 6)));
+    Handles sources(fuzzed_count(std::min<uint64_t>(p.count, 6)));
     for (mpsnn_matrix &source : sources)
         source = matrix(p.rows, p.columns);
     const uint64_t start = between(0, 1), entries = sources.size() + 1;
     const mpsnn_sum_vectors v{one_in(2) ? make_vector(entries) : 0,
                               one_in(2) ? make_indices(2 * entries, 1 + below(3)) : 0, start,
                               matrix.optional(p.transposes[0] ? p.rows : p.columns)};
-    call(mpsnn_matrix_sum_encode, given(make_kernel(p, p.columns)), commands(), given(sources),
+    call(mpsnn_matrix_sum_encode, fuzzed(make_kernel(p, p.columns)), commands(), fuzzed(sources),
          sources.size(), one_in(4) ? nullptr : &v, matrix(p.rows, p.columns, p.transposes[0]));
 }
 
-void copy(const mpsnn_matrix_kernel &p, Maker matrix) {
+void copy(const mpsnn_matrix_kernel &p, MatrixFactory matrix) {
     matrix.count = number(1);
-    const size_t count = about(1 + below(3));
+    const size_t count = fuzzed_count(1 + below(3));
     const auto offset = [&] { return choice(static_cast<uint32_t>(matrix.spare) + 1); };
     mpsnn_matrix_copy *copies = array<mpsnn_matrix_copy>(count);
     for (size_t i = 0; i < count; i++)
@@ -71,14 +71,14 @@ void copy(const mpsnn_matrix_kernel &p, Maker matrix) {
                                order(p.columns),
                                between(0, 1),
                                between(0, 1)};
-    call(mpsnn_matrix_copy_encode, given(make_kernel(p, 1)), commands(), given(copies), count,
+    call(mpsnn_matrix_copy_encode, fuzzed(make_kernel(p, 1)), commands(), fuzzed(copies), count,
          one_in(3) ? nullptr : &v);
 }
 
-void copy_images(const mpsnn_matrix_kernel &p, const Maker &matrix) {
+void copy_images(const mpsnn_matrix_kernel &p, const MatrixFactory &matrix) {
     const Shape shape{some_size(), some_format(), one_in(6) ? between(2, 3) : 1};
     const Handles images = make_images(shape, 1 + below(3));
-    call(mpsnn_image_copy_encode, given(make_kernel(p, 1)), commands(), given(images), images.size(),
+    call(mpsnn_image_copy_encode, fuzzed(make_kernel(p, 1)), commands(), fuzzed(images), images.size(),
          matrix(images.size() * shape.images, elements(shape.size)));
     inspect(images);
 }
@@ -95,7 +95,7 @@ void use_matrix_kernel() {
                                 {choice(2), choice(2)},
                                 fraction(),
                                 one_in(2) ? real(0) : fraction()};
-    Maker matrix;
+    MatrixFactory matrix;
     mpsnn_matrix_operands a{};
     switch (p.kind) {
     case MPSNN_MATRIX_MULTIPLICATION:
@@ -106,7 +106,7 @@ void use_matrix_kernel() {
         a.result = matrix(n, o);
         break;
     case MPSNN_MATRIX_SOFT_MAX:
-    case MPSNN_MATRIX_LOG_SOFT_MAX: a = {matrix(n, o), given(mpsnn_handle{0}), 0, matrix(n, o)}; break;
+    case MPSNN_MATRIX_LOG_SOFT_MAX: a = {matrix(n, o), fuzzed(mpsnn_handle{0}), 0, matrix(n, o)}; break;
     case MPSNN_MATRIX_NEURON: a = {matrix(n, o), 0, matrix.optional(o), matrix(n, o)}; break;
     case MPSNN_MATRIX_NEURON_GRADIENT:
         a = {matrix(n, o), matrix(n, o), matrix.optional(o), matrix(n, o), matrix.optional(o)};
@@ -119,11 +119,11 @@ void use_matrix_kernel() {
                 ? mpsnn_matrix_operands{matrix(n, o), matrix(i, o), 0, matrix(n, i)}
                 : mpsnn_matrix_operands{matrix(n, o), matrix(n, i), 0, matrix(i, o), matrix.optional(o), 1};
         break;
-    default: a = {matrix(n, o), matrix(n, o), given(mpsnn_handle{0}), matrix(n, o)};
+    default: a = {matrix(n, o), matrix(n, o), fuzzed(mpsnn_handle{0}), matrix(n, o)};
     }
     if (one_in(10))
         a.result = a.primary;
-    call(mpsnn_matrix_kernel_encode, given(make_kernel(p, o + matrix.spare)), commands(), given(&a));
+    call(mpsnn_matrix_kernel_encode, fuzzed(make_kernel(p, o + matrix.spare)), commands(), fuzzed(&a));
     inspect({a.result});
 }
 
@@ -137,7 +137,7 @@ void use_matrix_copies() {
                                 0,
                                 0,
                                 choice(2)};
-    const Maker matrix;
+    const MatrixFactory matrix;
     p.kind == MPSNN_MATRIX_SUM    ? sum(p, matrix)
     : p.kind == MPSNN_MATRIX_COPY ? copy(p, matrix)
                                   : copy_images(p, matrix);

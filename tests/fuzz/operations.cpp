@@ -18,7 +18,7 @@ mpsnn_loss some_loss(bool is_part_of_yolo = false) {
     constexpr uint32_t allowed[] = {0, 0, 3, 1, 0, 0, MPSNN_GIVEN_DELTA, 0, MPSNN_GIVEN_EPSILON, 0};
     loss.given = static_cast<uint32_t>(number(below(16) & allowed[loss.type % 10]));
     if (one_in(16))
-        call(mpsnn_check_loss, given(&loss));
+        call(mpsnn_check_loss, fuzzed(&loss));
     return loss;
 }
 
@@ -35,8 +35,8 @@ void choose_clip(uint64_t (&clip)[6]) {
 }
 
 mpsnn_floats some_array(size_t count, bool is_positive = false) {
-    count = about(elements({1, 1, count}));
-    return {given(floats(count, is_positive)), count};
+    count = fuzzed_count(elements({1, 1, count}));
+    return {fuzzed(floats(count, is_positive)), count};
 }
 
 void choose_convolution(mpsnn_node &d, const mpsnn_size &source, bool is_trained) {

@@ -9,20 +9,20 @@ void step(mpsnn_handle gradient, mpsnn_handle values, mpsnn_handle result, size_
     const mpsnn_optimizer p{choice(3),  fraction(), fraction(), choice(2),   real(1),
                             real(-1),   choice(3),  fraction(), real(0.5f),  choice(2),
                             fraction(), real(0.9f), real(0.9f), real(0.99f), number(0)};
-    const mpsnn_kernel optimizer = make(mpsnn_optimizer_create, given(device), given(&p));
+    const mpsnn_kernel optimizer = make(mpsnn_optimizer_create, fuzzed(device), fuzzed(&p));
     const bool is_adam = p.kind == MPSNN_OPTIMIZER_ADAM,
                is_plain = p.kind == MPSNN_OPTIMIZER_GRADIENT_DESCENT;
     const bool has_momentum = is_adam || (is_plain && !one_in(3)), has_maximum = is_adam && one_in(3);
     mpsnn_moments m{};
     for (size_t i = 0; i < sets; i++) {
-        m.momentum[i] = given(has_momentum ? make_moment(i) : 0);
-        m.velocity[i] = given(is_plain ? 0 : make_moment(i));
-        m.maximum_velocity[i] = given(has_maximum ? make_moment(i) : 0);
+        m.momentum[i] = fuzzed(has_momentum ? make_moment(i) : 0);
+        m.velocity[i] = fuzzed(is_plain ? 0 : make_moment(i));
+        m.maximum_velocity[i] = fuzzed(has_maximum ? make_moment(i) : 0);
     }
     if (one_in(4))
-        tune(optimizer);
-    call(mpsnn_optimizer_encode, given(optimizer), commands(), given(gradient), given(values), given(&m),
-         given(result));
+        mutate_property(optimizer);
+    call(mpsnn_optimizer_encode, fuzzed(optimizer), commands(), fuzzed(gradient), fuzzed(values), fuzzed(&m),
+         fuzzed(result));
 }
 
 } // namespace

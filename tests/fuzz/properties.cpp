@@ -66,7 +66,8 @@ uint64_t some_value(mpsnn_property property) {
 
 size_t count_of(mpsnn_property tuple) {
     tuple %= MPSNN_PROPERTY_SECONDARY;
-    return about(tuple == MPSNN_PROPERTY_CLIP_RECT || tuple == MPSNN_PROPERTY_CLIP_RECT_SOURCE ? 6 : 3);
+    return fuzzed_count(tuple == MPSNN_PROPERTY_CLIP_RECT || tuple == MPSNN_PROPERTY_CLIP_RECT_SOURCE ? 6
+                                                                                                      : 3);
 }
 
 bool try_to_set(mpsnn_handle handle, const Property &property) {
@@ -78,7 +79,7 @@ bool try_to_set(mpsnn_handle handle, const Property &property) {
         const size_t length = below(200);
         char *text = array<char>(length);
         std::fill_n(text, length, one_of({'%', 'a', '\0', '\xFF', '\xE2'}));
-        return call(mpsnn_set_string, handle, property.id, given(text), length);
+        return call(mpsnn_set_string, handle, property.id, fuzzed(text), length);
     }
     const size_t count = count_of(property.id);
     uint64_t *values = array<uint64_t>(count);
@@ -87,26 +88,26 @@ bool try_to_set(mpsnn_handle handle, const Property &property) {
     for (size_t i = 0; i < count; i++)
         if (one_in(i % 3 == 2 ? 5 : 2))
             values[i] = some_value(property.id);
-    return call(mpsnn_set_tuple, handle, property.id, given(values), count);
+    return call(mpsnn_set_tuple, handle, property.id, fuzzed(values), count);
 }
 
 } // namespace
 
-void tune(mpsnn_handle handle) {
-    for (int turn = 0; handle && turn < 4 && !try_to_set(handle, some_property(handle)); turn++) {
+void mutate_property(mpsnn_handle handle) {
+    for (int repeat = 0; handle && repeat < 4 && !try_to_set(handle, some_property(handle)); repeat++) {
     }
 }
 
 void read_properties(mpsnn_handle handle) {
-    for (uint32_t turn = handle ? below(4) : 0; turn > 0; turn--) {
+    for (uint32_t repeat = handle ? below(4) : 0; repeat > 0; repeat--) {
         const auto [id, type] = some_property(handle);
         const size_t count = type == 't' ? count_of(id) : below(30);
         switch (type) {
-        case 'u': call(mpsnn_get_uint, handle, id, given(array<uint64_t>(1))); break;
-        case 'r': call(mpsnn_get_real, handle, id, given(array<double>(1))); break;
-        case 't': call(mpsnn_get_tuple, handle, id, given(array<uint64_t>(count)), count); break;
+        case 'u': call(mpsnn_get_uint, handle, id, fuzzed(array<uint64_t>(1))); break;
+        case 'r': call(mpsnn_get_real, handle, id, fuzzed(array<double>(1))); break;
+        case 't': call(mpsnn_get_tuple, handle, id, fuzzed(array<uint64_t>(count)), count); break;
         case 's':
-            call(mpsnn_get_string, handle, id, given(array<char>(count)), count, given(array<size_t>(1)));
+            call(mpsnn_get_string, handle, id, fuzzed(array<char>(count)), count, fuzzed(array<size_t>(1)));
             break;
         case 'o': object_of(handle, id); break;
         default: make_list(count, mpsnn_get_list, handle, id);
@@ -115,23 +116,23 @@ void read_properties(mpsnn_handle handle) {
 }
 
 void use_library() {
-    call(mpsnn_backend, given(array<mpsnn_backend_info>(1)));
-    call(mpsnn_live_objects, choice(15), given(array<uint64_t>(1)));
+    call(mpsnn_backend, fuzzed(array<mpsnn_backend_info>(1)));
+    call(mpsnn_live_objects, choice(15), fuzzed(array<uint64_t>(1)));
     call(mpsnn_check_padding_method, some_padding());
     make(mpsnn_device_preferred, choice(4));
     make_list(2, mpsnn_device_list);
-    make(mpsnn_kernel_create, given(device));
+    make(mpsnn_kernel_create, fuzzed(device));
     if (const mpsnn_handle handle = any(); call(mpsnn_retain, handle))
         keep(handle);
-    for (uint32_t turn = below(12); turn > 0; turn--)
-        one_in(2) ? meddle() : read_properties(any());
-    if (one_in(3) && call(mpsnn_profile_begin, given(device))) {
+    for (uint32_t repeat = below(12); repeat > 0; repeat--)
+        one_in(2) ? disrupt() : read_properties(any());
+    if (one_in(3) && call(mpsnn_profile_begin, fuzzed(device))) {
         one_of({use_graph, use_image_kernel, use_matrix_kernel, use_recurrent_layer})();
-        finish();
+        finish_commands();
         const size_t capacity = below(30);
-        call(mpsnn_profile_read, given(device), given(array<mpsnn_profile_entry>(capacity)), capacity,
-             given(array<size_t>(1)));
-        if (!call(mpsnn_profile_end, given(device)))
+        call(mpsnn_profile_read, fuzzed(device), fuzzed(array<mpsnn_profile_entry>(capacity)), capacity,
+             fuzzed(array<size_t>(1)));
+        if (!call(mpsnn_profile_end, fuzzed(device)))
             mpsnn_profile_end(device);
     }
 }

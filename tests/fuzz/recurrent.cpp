@@ -22,7 +22,7 @@ mpsnn_rnn_descriptor some_cell(uint64_t inputs, uint64_t outputs, bool is_traine
     const auto source = [&](uint64_t columns, bool has_neuron) {
         mpsnn_convolution c{{number(1), 1, 1, 1, 1, 1}, columns, outputs, 1};
         c.neuron.type = has_neuron;
-        return given(one_in(8) ? 0 : make_weights(c, false, true));
+        return fuzzed(one_in(8) ? 0 : make_weights(c, false, true));
     };
     const size_t gates = d.cell == MPSNN_CELL_LSTM ? 4 : d.cell == MPSNN_CELL_GRU ? 3 : 1;
     for (size_t gate = 0; gate < gates; gate++) {
@@ -34,7 +34,7 @@ mpsnn_rnn_descriptor some_cell(uint64_t inputs, uint64_t outputs, bool is_traine
 }
 
 Rows some_rows() {
-    Rows rows(about(1 + below(4)));
+    Rows rows(fuzzed_count(1 + below(4)));
     uint64_t left = one_in(6) ? 1 + below(40) : 1 + below(5);
     for (uint64_t &count : rows)
         count = left -= left > 1 && one_in(3);
@@ -45,11 +45,11 @@ mpsnn_sequence make_sequence(const Rows &rows, uint64_t columns, bool may_shift 
     Handles steps;
     for (const uint64_t count : rows)
         steps.push_back(make_matrix(count, columns));
-    mpsnn_sequence sequence{given(steps), steps.size()};
+    mpsnn_sequence sequence{fuzzed(steps), steps.size()};
     if (may_shift && one_in(8)) {
-        uint64_t *offsets = array<uint64_t>(sequence.offset_count = about(steps.size()));
+        uint64_t *offsets = array<uint64_t>(sequence.offset_count = fuzzed_count(steps.size()));
         std::generate_n(offsets, sequence.offset_count, [] { return number(0); });
-        sequence.offsets = given(offsets);
+        sequence.offsets = fuzzed(offsets);
     }
     return sequence;
 }
@@ -57,14 +57,14 @@ mpsnn_sequence make_sequence(const Rows &rows, uint64_t columns, bool may_shift 
 // Returns the recurrent state to continue from, if the encode created one.
 mpsnn_state encode(mpsnn_kernel layer, mpsnn_rnn_arguments &a) {
     if (one_in(2))
-        tune(layer);
+        mutate_property(layer);
     if (a.pass != MPSNN_RNN_BIDIRECTIONAL && !one_in(4)) {
         const bool stores_all = uint_of(layer, MPSNN_PROPERTY_STORE_ALL_INTERMEDIATE_STATES);
-        a.recurrent_output_state_count = about(stores_all ? a.sources.count : 1);
-        a.recurrent_output_states = given(array<mpsnn_state>(a.recurrent_output_state_count));
+        a.recurrent_output_state_count = fuzzed_count(stores_all ? a.sources.count : 1);
+        a.recurrent_output_states = fuzzed(array<mpsnn_state>(a.recurrent_output_state_count));
     }
-    a.recurrent_input_state = given(a.recurrent_input_state);
-    if (!call(mpsnn_rnn_encode, given(layer), commands(), given(&a)))
+    a.recurrent_input_state = fuzzed(a.recurrent_input_state);
+    if (!call(mpsnn_rnn_encode, fuzzed(layer), commands(), fuzzed(&a)))
         return 0;
     if (a.pass == MPSNN_RNN_FORWARD)
         keep(a.training_states, a.training_state_count);
@@ -80,31 +80,31 @@ mpsnn_state encode(mpsnn_kernel layer, mpsnn_rnn_arguments &a) {
 
 void describe(mpsnn_kernel layer) {
     mpsnn_rnn_descriptor d{};
-    if (one_in(6) && call(mpsnn_rnn_describe, given(layer), between(0, 1), given(&d)))
+    if (one_in(6) && call(mpsnn_rnn_describe, fuzzed(layer), between(0, 1), fuzzed(&d)))
         for (const mpsnn_rnn_gate &gate : d.gates)
             for (const mpsnn_data_source source :
                  {gate.input_weights, gate.recurrent_weights, gate.memory_weights})
                 keep(source);
     size_t count = 0;
-    if (const size_t capacity = about(16); one_in(6))
-        call(mpsnn_rnn_matrix_shapes, given(layer), given(array<mpsnn_rnn_matrix_shape>(capacity)), capacity,
-             given(&count));
+    if (const size_t capacity = fuzzed_count(16); one_in(6))
+        call(mpsnn_rnn_matrix_shapes, fuzzed(layer), fuzzed(array<mpsnn_rnn_matrix_shape>(capacity)),
+             capacity, fuzzed(&count));
     read_properties(layer);
 }
 
 void infer(uint64_t inputs, uint64_t outputs) {
     const bool is_bidirectional = one_in(3);
-    const size_t count = about(is_bidirectional ? 2 : 1 + below(3));
+    const size_t count = fuzzed_count(is_bidirectional ? 2 : 1 + below(3));
     mpsnn_rnn_descriptor *cells = array<mpsnn_rnn_descriptor>(count);
     for (uint32_t i = 0; i < count; i++) {
         cells[i] = some_cell(i == 0 || is_bidirectional ? inputs : outputs, outputs, false);
         if (is_bidirectional)
             cells[i].direction = static_cast<uint32_t>(number(i));
     }
-    const mpsnn_kernel layer = make(mpsnn_rnn_inference_create, given(device), given(cells), count);
+    const mpsnn_kernel layer = make(mpsnn_rnn_inference_create, fuzzed(device), fuzzed(cells), count);
     const Rows rows = some_rows();
     mpsnn_state carried = 0;
-    for (uint32_t turn = layer ? 1 + below(2) : 0; turn > 0; turn--) {
+    for (uint32_t repeat = layer ? 1 + below(2) : 0; repeat > 0; repeat--) {
         const uint32_t mode = is_bidirectional ? choice(3) : 0;
         call(mpsnn_set_uint, layer, MPSNN_PROPERTY_BIDIRECTIONAL_COMBINE_MODE, mode);
         mpsnn_rnn_arguments a{
@@ -123,29 +123,29 @@ void infer(uint64_t inputs, uint64_t outputs) {
 
 void train(uint64_t inputs, uint64_t outputs) {
     const mpsnn_rnn_descriptor cell = some_cell(inputs, outputs, true);
-    const size_t capacity = about(MPSNN_RNN_MOST_WEIGHTS);
+    const size_t capacity = fuzzed_count(MPSNN_RNN_MOST_WEIGHTS);
     mpsnn_matrix *made = array<mpsnn_matrix>(capacity);
     size_t count = 0;
-    const mpsnn_kernel layer =
-        make(mpsnn_rnn_training_create, given(device), given(&cell), given(made), capacity, given(&count));
+    const mpsnn_kernel layer = make(mpsnn_rnn_training_create, fuzzed(device), fuzzed(&cell), fuzzed(made),
+                                    capacity, fuzzed(&count));
     if (!layer)
         return;
     const Handles weights = keep(made, count);
-    const Handles gradients = make_list(MPSNN_RNN_MOST_WEIGHTS, mpsnn_rnn_weights_create, given(layer),
+    const Handles gradients = make_list(MPSNN_RNN_MOST_WEIGHTS, mpsnn_rnn_weights_create, fuzzed(layer),
                                         owner(), number(one_of({0u, MPSNN_DATA_TYPE_FLOAT32})));
     // One or two chunks of a sequence, forward and then backward.
     std::vector<mpsnn_rnn_arguments> chunks;
     Rows rows = some_rows();
     mpsnn_state carried = 0;
-    for (uint32_t turn = 1 + below(2); turn > 0; turn--) {
+    for (uint32_t repeat = 1 + below(2); repeat > 0; repeat--) {
         mpsnn_rnn_arguments a{MPSNN_RNN_FORWARD,
                               make_sequence(rows, inputs),
                               {},
                               make_sequence(rows, outputs),
                               {},
-                              given(weights),
+                              fuzzed(weights),
                               weights.size()};
-        a.training_states = array<mpsnn_state>(a.training_state_count = about(rows.size()));
+        a.training_states = array<mpsnn_state>(a.training_state_count = fuzzed_count(rows.size()));
         a.recurrent_input_state = carried;
         carried = encode(layer, a);
         a.source_gradients = make_sequence(rows, outputs);
@@ -155,13 +155,13 @@ void train(uint64_t inputs, uint64_t outputs) {
             rows.assign(rows.size(), rows.back());
     }
     if (one_in(8))
-        meddle();
+        disrupt();
     carried = 0;
     for (mpsnn_rnn_arguments &a : chunks) {
         a.pass = MPSNN_RNN_GRADIENT;
-        a.training_states = given(Handles(a.training_states, a.training_states + a.training_state_count));
+        a.training_states = fuzzed(Handles(a.training_states, a.training_states + a.training_state_count));
         if (!one_in(5)) {
-            a.weight_gradients = given(gradients);
+            a.weight_gradients = fuzzed(gradients);
             a.weight_gradient_count = gradients.size();
         }
         a.recurrent_output_states = nullptr;
@@ -169,14 +169,14 @@ void train(uint64_t inputs, uint64_t outputs) {
         a.recurrent_input_state = carried;
         carried = encode(layer, a);
     }
-    for (uint32_t turn = below(4); turn > 0; turn--) {
+    for (uint32_t repeat = below(4); repeat > 0; repeat--) {
         const uint32_t id = cell.cell == MPSNN_CELL_LSTM  ? 3 + choice(16)
                             : cell.cell == MPSNN_CELL_GRU ? 19 + choice(10)
                                                           : choice(3);
-        const mpsnn_weights_copy copy{id, given(make_matrix(outputs + 1, std::max(inputs, outputs) + 1)),
+        const mpsnn_weights_copy copy{id, fuzzed(make_matrix(outputs + 1, std::max(inputs, outputs) + 1)),
                                       between(0, 1), between(0, 1), choice(2)};
         const Handles &set = one_in(2) ? weights : gradients;
-        call(mpsnn_rnn_copy_weights, given(layer), commands(), given(set), set.size(), given(&copy));
+        call(mpsnn_rnn_copy_weights, fuzzed(layer), commands(), fuzzed(set), set.size(), fuzzed(&copy));
     }
     describe(layer);
 }

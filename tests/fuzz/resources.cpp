@@ -34,21 +34,21 @@ void transfer_part(mpsnn_image image, bool writes) {
         p.bytes_per_row = number(row);
         p.bytes_per_image = number(whole);
     }
-    const size_t length = about(std::min<uint64_t>(whole * p.images, 1 << 18));
+    const size_t length = fuzzed_count(std::min<uint64_t>(whole * p.images, 1 << 18));
     if (writes)
-        call(mpsnn_image_write, given(image), given(&p), given(some_bytes(length)), length);
+        call(mpsnn_image_write, fuzzed(image), fuzzed(&p), fuzzed(some_bytes(length)), length);
     else
-        call(mpsnn_image_read, given(image), given(&p), given(scratch(length)), length);
+        call(mpsnn_image_read, fuzzed(image), fuzzed(&p), fuzzed(scratch(length)), length);
 }
 
 // Creates a matrix or a vector, usually as a view of a filled buffer and sometimes with its own storage.
 template <class Descriptor, class Create>
 mpsnn_handle make_over_buffer(Create create, const Descriptor &d, uint64_t length) {
     if (one_in(5))
-        return make(create, one_in(2) ? device : owner(), number(0), given(&d));
+        return make(create, one_in(2) ? device : owner(), number(0), fuzzed(&d));
     const uint64_t offset = one_in(4) ? 16 * below(3) : 0;
-    return make(create, given(make_buffer(offset + std::min<uint64_t>(length, 1 << 17))), number(offset),
-                given(&d));
+    return make(create, fuzzed(make_buffer(offset + std::min<uint64_t>(length, 1 << 17))), number(offset),
+                fuzzed(&d));
 }
 
 } // namespace
@@ -85,15 +85,15 @@ Handles make_images(const Shape &shape, size_t count, bool may_be_blank) {
     if (are_views)
         d.size.channels = 4 * slices + between(0, 5);
     const size_t length =
-        is_blank ? 0 : about(bytes_of({d.size, d.format}) * count * (d.number_of_images % 8));
+        is_blank ? 0 : fuzzed_count(bytes_of({d.size, d.format}) * count * (d.number_of_images % 8));
     mpsnn_image *made = array<mpsnn_image>(count);
-    call(mpsnn_images_create, maker, given(&d), is_blank ? nullptr : some_bytes(length), length, given(made),
-         count);
+    call(mpsnn_images_create, maker, fuzzed(&d), is_blank ? nullptr : some_bytes(length), length,
+         fuzzed(made), count);
     Handles images = keep(made, count);
     if (are_views)
         for (mpsnn_image &image : images)
-            image = make(mpsnn_image_view, given(image), number(d.size.channels > 4 * slices), number(slices),
-                         number(shape.size.channels));
+            image = make(mpsnn_image_view, fuzzed(image), number(d.size.channels > 4 * slices),
+                         number(slices), number(shape.size.channels));
     return images;
 }
 
@@ -102,28 +102,28 @@ Handles make_labels(const mpsnn_size &size, bool is_reduced, size_t count) {
     if (one_in(5)) {
         Handles states = make_images({size, some_format()}, count);
         for (mpsnn_state &each : states)
-            each = make(mpsnn_labels_wrap, given(device), loss_size, given(each),
+            each = make(mpsnn_labels_wrap, fuzzed(device), loss_size, fuzzed(each),
                         one_in(2) ? make_images({size, some_format()}, 1)[0] : 0);
         return states;
     }
     const auto some_data = [&] {
         const mpsnn_size own = altered(size);
-        const size_t values = about(elements(own) * count);
-        return mpsnn_loss_data{own, choice(2), given(floats(values, true)), values};
+        const size_t values = fuzzed_count(elements(own) * count);
+        return mpsnn_loss_data{own, choice(2), fuzzed(floats(values, true)), values};
     };
     const mpsnn_loss_data labels = some_data(), weights = some_data();
     if (one_in(8))
-        call(mpsnn_check_loss_data, given(&labels));
+        call(mpsnn_check_loss_data, fuzzed(&labels));
     mpsnn_state *made = array<mpsnn_state>(count);
-    call(mpsnn_labels_create, given(device), loss_size, given(&labels), one_in(3) ? &weights : nullptr,
-         given(made), count);
+    call(mpsnn_labels_create, fuzzed(device), loss_size, fuzzed(&labels), one_in(3) ? &weights : nullptr,
+         fuzzed(made), count);
     return keep(made, count);
 }
 
 mpsnn_buffer make_buffer(size_t length, const void *bytes) {
     const uint64_t options = number(one_in(12) ? MPSNN_RESOURCE_STORAGE_MODE_PRIVATE : 16 * below(2));
     if (wild())
-        return make(mpsnn_buffer_create, given(device), nullptr, wild_number(), options);
+        return make(mpsnn_buffer_create, fuzzed(device), nullptr, wild_number(), options);
     if (options == MPSNN_RESOURCE_STORAGE_MODE_PRIVATE)
         return make(mpsnn_buffer_create, device, nullptr, length, options);
     return make(mpsnn_buffer_create, device, bytes ? bytes : some_bytes(length), length, options);
@@ -136,7 +136,7 @@ mpsnn_matrix make_matrix(uint64_t rows, uint64_t columns, uint32_t type, uint64_
                               MPSNN_DATA_TYPE_UINT32, MPSNN_DATA_TYPE_INT64, MPSNN_DATA_TYPE_UNORM1, 0u});
     d.row_bytes = number(d.columns * bytes_of_type(d.data_type));
     if (uint64_t unit = 0; one_in(16))
-        call(mpsnn_row_bytes, d.columns, d.data_type, given(&unit), given(&d.row_bytes));
+        call(mpsnn_row_bytes, d.columns, d.data_type, fuzzed(&unit), fuzzed(&d.row_bytes));
     d.matrix_bytes = number(d.row_bytes * (d.rows + one_in(8)));
     return make_over_buffer(mpsnn_matrix_create, d, d.matrix_bytes * d.matrices);
 }
@@ -148,7 +148,7 @@ mpsnn_vector make_vector(uint64_t length, uint32_t type) {
 }
 
 mpsnn_vector make_indices(uint64_t length, uint32_t end) {
-    length = about(std::min<uint64_t>(length, 200));
+    length = fuzzed_count(std::min<uint64_t>(length, 200));
     uint32_t *indices = array<uint32_t>(length);
     for (size_t i = 0; i < length; i++)
         indices[i] = choice(std::max(end, 1u));
@@ -160,20 +160,20 @@ void inspect(const Handles &resources) {
     if (resources.empty() || one_in(2))
         return;
     if (one_in(2))
-        call(mpsnn_synchronize, commands(), given(resources), resources.size());
-    finish();
-    call(mpsnn_wait_readable, given(resources), resources.size(), real(-1));
+        call(mpsnn_synchronize, commands(), fuzzed(resources), resources.size());
+    finish_commands();
+    call(mpsnn_wait_readable, fuzzed(resources), resources.size(), real(-1));
     // Reading a resource while work writes it is the caller's mistake, and not a finding.
     wait_for_all();
     const mpsnn_handle first = resources[0];
     read_properties(first);
     size_t length = 0;
     if (kind_of(first) == MPSNN_KIND_IMAGE) {
-        length = about(bytes_of(shape_of(first)) * resources.size());
-        call(mpsnn_images_read, given(resources), resources.size(), given(scratch(length)), length);
+        length = fuzzed_count(bytes_of(shape_of(first)) * resources.size());
+        call(mpsnn_images_read, fuzzed(resources), resources.size(), fuzzed(scratch(length)), length);
     } else if (kind_of(first) == MPSNN_KIND_STATE) {
-        call(mpsnn_state_buffer_size, first, between(0, 2), given(array<uint64_t>(1)));
-        if (call(mpsnn_dropout_state_mask, first, nullptr, 0, given(&length)) && length < 1 << 18)
+        call(mpsnn_state_buffer_size, first, between(0, 2), fuzzed(array<uint64_t>(1)));
+        if (call(mpsnn_dropout_state_mask, first, nullptr, 0, fuzzed(&length)) && length < 1 << 18)
             call(mpsnn_dropout_state_mask, first, scratch(length), length, &length);
         if (one_in(4))
             call(mpsnn_normalization_state_reset, first);
@@ -184,7 +184,7 @@ void use_images() {
     Handles images =
         make_images({some_size(), some_format(), one_in(2) ? 1 : between(1, 3)}, 1 + below(3), true);
     wait_for_all();
-    for (uint32_t turn = below(6); turn > 0; turn--) {
+    for (uint32_t repeat = below(6); repeat > 0; repeat--) {
         const mpsnn_image image = one_in(3) ? any(MPSNN_KIND_IMAGE) : images.back();
         if (one_in(3))
             images.push_back(make(mpsnn_image_view, image, between(0, 2), between(1, 2), between(1, 8)));
@@ -192,8 +192,8 @@ void use_images() {
             transfer_part(image, one_in(2));
     }
     mpsnn_handle *parents = array<mpsnn_handle>(images.size());
-    call(mpsnn_get_object_of_each, given(images), images.size(), number(MPSNN_PROPERTY_PARENT),
-         given(parents));
+    call(mpsnn_get_object_of_each, fuzzed(images), images.size(), number(MPSNN_PROPERTY_PARENT),
+         fuzzed(parents));
     keep(parents, images.size());
     inspect(images);
 }
@@ -203,15 +203,15 @@ void use_buffers() {
     wait_for_all();
     void *bytes = nullptr;
     size_t length = 0;
-    if (call(mpsnn_buffer_contents, given(buffer), given(&bytes), given(&length)))
+    if (call(mpsnn_buffer_contents, fuzzed(buffer), fuzzed(&bytes), fuzzed(&length)))
         static_cast<char *>(bytes)[length - 1] = 1;
-    if (const mpsnn_buffer mapped = given(buffer);
-        call(mpsnn_buffer_map, mapped, given(&bytes), given(&length)))
+    if (const mpsnn_buffer mapped = fuzzed(buffer);
+        call(mpsnn_buffer_map, mapped, fuzzed(&bytes), fuzzed(&length)))
         mpsnn_buffer_unmap(mapped);
     const void *seen = nullptr;
-    if (call(mpsnn_buffer_peek, given(buffer), given(&seen), given(&length)))
-        call(mpsnn_buffer_write, given(buffer), number(0), given(seen), length);
-    call(mpsnn_buffer_did_modify, given(buffer), number(0), number(length));
+    if (call(mpsnn_buffer_peek, fuzzed(buffer), fuzzed(&seen), fuzzed(&length)))
+        call(mpsnn_buffer_write, fuzzed(buffer), number(0), fuzzed(seen), length);
+    call(mpsnn_buffer_did_modify, fuzzed(buffer), number(0), number(length));
     call(mpsnn_command_buffer_prefetch, commands(), between(0, 200));
 
     const bool is_real = !one_in(3);
@@ -224,14 +224,14 @@ void use_buffers() {
                    fraction(),
                    number(1),
                    number(0)};
-    const mpsnn_kernel kernel = make(mpsnn_random_create, given(device), given(&r));
+    const mpsnn_kernel kernel = make(mpsnn_random_create, fuzzed(device), fuzzed(&r));
     const mpsnn_handle filled = one_in(2)
                                     ? make_vector(between(1, 70), r.data_type)
                                     : make_matrix(some_side(), some_channels(), r.data_type, between(1, 3));
     if (one_in(2))
-        tune(kernel);
-    call(mpsnn_random_encode, given(kernel), commands(), given(filled));
-    call(mpsnn_random_describe, given(kernel), given(&r));
+        mutate_property(kernel);
+    call(mpsnn_random_encode, fuzzed(kernel), commands(), fuzzed(filled));
+    call(mpsnn_random_describe, fuzzed(kernel), fuzzed(&r));
     inspect({one_in(3) ? make(mpsnn_state_create, owner(), between(0, 40)) : filled});
 }
 

@@ -1,7 +1,7 @@
 // The scenarios that an input can run, and the helpers that they share.
 #pragma once
 
-#include "world.h"
+#include "harness.h"
 
 namespace fuzz {
 
@@ -39,7 +39,7 @@ void inspect(const Handles &resources);
 // ---- properties.cpp ----
 
 // Changes one property that the object is likely to have.
-void tune(mpsnn_handle handle);
+void mutate_property(mpsnn_handle handle);
 void read_properties(mpsnn_handle handle);
 
 // ---- sources.cpp ----

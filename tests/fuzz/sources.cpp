@@ -52,7 +52,7 @@ mpsnn_normalization some_normalization(uint64_t channels, bool has_groups) {
 }
 
 int32_t load(void *context, mpsnn_weights *weights) {
-    const Sparing spared;
+    const ExemptScope spared;
     *weights = static_cast<Source *>(context)->weights;
     if (wild())
         weights->convolution.window.stride_x = number(2);
@@ -60,14 +60,14 @@ int32_t load(void *context, mpsnn_weights *weights) {
 }
 
 int32_t load_normalization(void *context, mpsnn_normalization *values) {
-    const Sparing spared;
+    const ExemptScope spared;
     *values = static_cast<Source *>(context)->normalization;
     values->epsilon = real(values->epsilon);
     return end_callback();
 }
 
 int32_t purge(void *) {
-    const Sparing spared;
+    const ExemptScope spared;
     return end_callback();
 }
 
@@ -75,20 +75,20 @@ void forget(void *) {}
 
 int32_t update(void *context, mpsnn_command_buffer, mpsnn_state gradient, mpsnn_state values,
                mpsnn_state *result) {
-    const Sparing spared;
+    const ExemptScope spared;
     const mpsnn_data_source source = static_cast<Source *>(context)->handle;
     *result = one_in(8) ? 0 : one_in(4) ? values : make_layer_state(source, 0);
     if (*result)
         optimize_layer(source, gradient, values, *result);
     read_properties(one_in(2) ? gradient : values);
-    *result = given(*result);
+    *result = fuzzed(*result);
     return end_callback();
 }
 
 template <uint32_t pair>
 int32_t update_normalization(void *context, mpsnn_command_buffer, const mpsnn_state *states, size_t count,
                              mpsnn_state *result) {
-    const Sparing spared;
+    const ExemptScope spared;
     const mpsnn_data_source source = static_cast<Source *>(context)->handle;
     const mpsnn_state last = states[count - 1];
     if (one_in(4))
@@ -98,12 +98,12 @@ int32_t update_normalization(void *context, mpsnn_command_buffer, const mpsnn_st
              one_in(2))
         optimize_layer(source, last, last, *result);
     read_properties(last);
-    *result = given(*result);
+    *result = fuzzed(*result);
     return end_callback();
 }
 
 int32_t update_all_on_cpu(void *context, const mpsnn_state *states, size_t count, uint32_t *succeeded) {
-    const Sparing spared;
+    const ExemptScope spared;
     const uint32_t behaviour = static_cast<Source *>(context)->on_cpu;
     call(mpsnn_wait_readable, states, count, -1);
     *succeeded = behaviour != 6;
@@ -115,7 +115,7 @@ int32_t update_on_cpu(void *context, mpsnn_state gradient, mpsnn_state, uint32_t
 }
 
 // Keeps the source's arrays alive, because a callback may load them long after the scenario.
-Source &lasting(Source &source, size_t first_block) {
+Source &keep_arrays(Source &source, size_t first_block) {
     source.arrays.assign(scratch_in_use().begin() + static_cast<ptrdiff_t>(first_block),
                          scratch_in_use().end());
     return source;
@@ -125,7 +125,7 @@ void share(mpsnn_data_source handle, bool is_normalization) {
     const mpsnn_state values = one_in(3) ? 0 : make_layer_state(handle, MPSNN_GAMMA_AND_BETA);
     const mpsnn_state statistics =
         is_normalization && one_in(2) ? make_layer_state(handle, MPSNN_MEAN_AND_VARIANCE) : 0;
-    call(mpsnn_data_source_share, given(handle), given(values), given(statistics));
+    call(mpsnn_data_source_share, fuzzed(handle), fuzzed(values), fuzzed(statistics));
 }
 
 } // namespace
@@ -134,11 +134,11 @@ mpsnn_neuron some_neuron(uint64_t channels) {
     mpsnn_neuron n{one_in(3) ? MPSNN_NEURON_RELU : choice(16), one_in(2) ? real(0) : fraction(), fraction(),
                    fraction()};
     if ((n.type == MPSNN_NEURON_PRELU) != wild()) {
-        n.slope_count = about(elements({1, 1, channels}));
-        n.slopes = given(floats(n.slope_count));
+        n.slope_count = fuzzed_count(elements({1, 1, channels}));
+        n.slopes = fuzzed(floats(n.slope_count));
     }
     if (one_in(16))
-        call(mpsnn_check_neuron, given(&n));
+        call(mpsnn_check_neuron, fuzzed(&n));
     return n;
 }
 
@@ -159,41 +159,41 @@ mpsnn_data_source make_weights(mpsnn_convolution c, bool is_binary, bool is_plai
     c.reserved[13] = wild() && one_in(4);
     w.convolution = c;
     if (one_in(16))
-        call(mpsnn_check_convolution, given(&c));
+        call(mpsnn_check_convolution, fuzzed(&c));
     const size_t count = source.first_count(), outputs = elements({1, 1, c.output_channels});
     w.data_type = is_binary != wild()      ? MPSNN_DATA_TYPE_UINT32
                   : !is_plain && one_in(6) ? MPSNN_DATA_TYPE_UINT8
                   : one_in(6)              ? MPSNN_DATA_TYPE_FLOAT16
                                            : MPSNN_DATA_TYPE_FLOAT32;
     w.kernel_data_type = static_cast<uint32_t>(number(one_in(2) ? w.data_type : 0));
-    w.weights_length = about(is_binary ? 4 * elements({c.window.kernel_width * c.window.kernel_height,
-                                                       outputs, (c.input_channels + 31) / 32})
-                                       : count * (w.data_type & 0xFF) / 8);
-    w.weights = given(w.weights_length % 4 ? scratch(w.weights_length) : floats(w.weights_length / 4));
+    w.weights_length = fuzzed_count(is_binary ? 4 * elements({c.window.kernel_width * c.window.kernel_height,
+                                                              outputs, (c.input_channels + 31) / 32})
+                                              : count * (w.data_type & 0xFF) / 8);
+    w.weights = fuzzed(w.weights_length % 4 ? scratch(w.weights_length) : floats(w.weights_length / 4));
     const mpsnn_floats biases = optional_floats(outputs);
     w.biases = biases.values;
     w.bias_count = biases.count;
     if (w.data_type == MPSNN_DATA_TYPE_UINT8) {
         w.quantization = between(1, 2);
-        w.table.count = about(w.quantization == MPSNN_QUANTIZATION_LINEAR ? 2 * outputs : 256);
-        w.table.values = given(floats(w.table.count));
+        w.table.count = fuzzed_count(w.quantization == MPSNN_QUANTIZATION_LINEAR ? 2 * outputs : 256);
+        w.table.values = fuzzed(floats(w.table.count));
     }
     if (!is_plain && !is_binary && one_in(6))
         w.fused_normalization = &(source.normalization = some_normalization(outputs, false));
     const bool loads = one_in(3);
-    const mpsnn_data_source_callbacks callbacks{loads ? &lasting(source, first_block) : &source,
+    const mpsnn_data_source_callbacks callbacks{loads ? &keep_arrays(source, first_block) : &source,
                                                 loads ? load : nullptr,
-                                                loads ? given(purge) : nullptr,
-                                                given(update),
-                                                given(forget),
-                                                given(update_on_cpu)};
+                                                loads ? fuzzed(purge) : nullptr,
+                                                fuzzed(update),
+                                                fuzzed(forget),
+                                                fuzzed(update_on_cpu)};
     source.handle = make(mpsnn_data_source_create, loads != wild() ? nullptr : &w,
                          one_in(6) && !loads ? nullptr : &callbacks);
     if (one_in(4))
         share(source.handle, source.is_normalization);
     if (one_in(12))
-        call(mpsnn_data_source_describe, given(make(mpsnn_data_source_snapshot, given(source.handle))),
-             given(array<mpsnn_weights>(1)));
+        call(mpsnn_data_source_describe, fuzzed(make(mpsnn_data_source_snapshot, fuzzed(source.handle))),
+             fuzzed(array<mpsnn_weights>(1)));
     return source.handle;
 }
 
@@ -204,20 +204,20 @@ mpsnn_data_source make_normalization(uint64_t channels, bool has_groups) {
     source.normalization = some_normalization(channels, has_groups);
     const bool loads = one_in(3);
     const mpsnn_normalization_callbacks callbacks{
-        loads ? &lasting(source, first_block) : &source,
+        loads ? &keep_arrays(source, first_block) : &source,
         loads ? load_normalization : nullptr,
-        loads ? given(purge) : nullptr,
-        {given(update_normalization<0>), one_in(2) ? update_normalization<1> : nullptr},
-        {given(update_all_on_cpu), one_in(2) ? update_all_on_cpu : nullptr},
-        given(forget)};
+        loads ? fuzzed(purge) : nullptr,
+        {fuzzed(update_normalization<0>), one_in(2) ? update_normalization<1> : nullptr},
+        {fuzzed(update_all_on_cpu), one_in(2) ? update_all_on_cpu : nullptr},
+        fuzzed(forget)};
     source.handle = make(mpsnn_normalization_source_create, loads != wild() ? nullptr : &source.normalization,
                          one_in(6) && !loads ? nullptr : &callbacks);
     if (one_in(4))
         share(source.handle, source.is_normalization);
     if (one_in(12))
         call(mpsnn_normalization_source_describe,
-             given(make(mpsnn_data_source_snapshot, given(source.handle))),
-             given(array<mpsnn_normalization>(1)));
+             fuzzed(make(mpsnn_data_source_snapshot, fuzzed(source.handle))),
+             fuzzed(array<mpsnn_normalization>(1)));
     return source.handle;
 }
 
@@ -230,11 +230,11 @@ mpsnn_state make_layer_state(mpsnn_data_source handle, uint32_t pair) {
     if (!one_in(3))
         return source.is_normalization
                    ? make(mpsnn_normalization_state_create, pair, owner(), number(source.outputs()))
-                   : make(mpsnn_weights_state_create, owner(), given(&c));
+                   : make(mpsnn_weights_state_create, owner(), fuzzed(&c));
     const uint64_t offset = source.is_normalization ? 0 : 16 * below(2);
-    const mpsnn_buffer first = given(make_buffer(offset + 4 * elements({1, 1, source.first_count()})));
+    const mpsnn_buffer first = fuzzed(make_buffer(offset + 4 * elements({1, 1, source.first_count()})));
     const mpsnn_buffer second =
-        given(source.second_count() ? make_buffer(offset + 4 * source.second_count()) : 0);
+        fuzzed(source.second_count() ? make_buffer(offset + 4 * source.second_count()) : 0);
     if (source.is_normalization)
         return make(mpsnn_normalization_state_wrap, pair, first, second);
     return make(mpsnn_weights_state_wrap, first, number(offset), second, number(second ? offset : 0),

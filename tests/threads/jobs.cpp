@@ -20,7 +20,7 @@ namespace {
 
 // Large enough that the engine shares the work among its threads.
 constexpr size_t steps = 6, batch = 4, side = 16, channels = 8, units = 32, rows = 16, length = 3;
-constexpr mpsnn_size picture{side, side, channels};
+constexpr mpsnn_size image_size{side, side, channels};
 constexpr mpsnn_convolution three_by_three{{3, 3, 1, 1, 1, 1}, channels, channels, 1, {}, 0, 0, {}};
 constexpr size_t weight_count = 9 * channels * channels, pixel_count = side * side * channels;
 constexpr float rate = 1e-4f;
@@ -46,13 +46,13 @@ mpsnn_weights weights_of(const mpsnn_convolution &shape, const Numbers &values, 
 }
 
 // Creates objects, and releases them all in its destructor, when their work may still be running.
-class Maker {
+class Factory {
 public:
-    explicit Maker(const Bench &its_bench) : bench(its_bench) {}
-    Maker(const Maker &) = delete;
-    ~Maker() {
+    explicit Factory(const JobContext &its_context) : context(its_context) {}
+    Factory(const Factory &) = delete;
+    ~Factory() {
         for (mpsnn_handle handle : owned_)
-            bench.release(handle);
+            context.release(handle);
     }
 
     // Calls a function whose last parameter receives a handle.
@@ -76,15 +76,15 @@ public:
         mpsnn_optimizer settings{};
         settings.learning_rate = rate;
         settings.gradient_rescale = 1;
-        return (*this)(mpsnn_optimizer_create, bench.device, &settings);
+        return (*this)(mpsnn_optimizer_create, context.device, &settings);
     }
 
     Handles images() {
         const Numbers values = noise(batch * pixel_count, 1);
-        const mpsnn_image_descriptor shape{picture, 1, MPSNN_FORMAT_FLOAT32, MPSNN_STORAGE_MODE_MANAGED,
-                                           0,       0};
+        const mpsnn_image_descriptor shape{image_size, 1, MPSNN_FORMAT_FLOAT32, MPSNN_STORAGE_MODE_MANAGED,
+                                           0,          0};
         Handles made(batch);
-        check(mpsnn_images_create(bench.device, &shape, values.data(), values.size() * sizeof(float),
+        check(mpsnn_images_create(context.device, &shape, values.data(), values.size() * sizeof(float),
                                   made.data(), batch));
         return own(made);
     }
@@ -95,12 +95,13 @@ public:
         const mpsnn_matrix_descriptor shape{rows, units, 1, bytes / rows, bytes, MPSNN_DATA_TYPE_FLOAT32};
         Handles made(length);
         for (mpsnn_handle &matrix : made)
-            matrix = (*this)(mpsnn_matrix_create,
-                             (*this)(mpsnn_buffer_create, bench.device, values.data(), bytes, 0), 0, &shape);
+            matrix =
+                (*this)(mpsnn_matrix_create,
+                        (*this)(mpsnn_buffer_create, context.device, values.data(), bytes, 0), 0, &shape);
         return made;
     }
 
-    const Bench &bench;
+    const JobContext &context;
 
 private:
     Handles owned_;
@@ -113,7 +114,7 @@ Numbers read_images(const Handles &images) {
     return values;
 }
 
-Numbers contents_of(Maker &make, mpsnn_handle owner, mpsnn_property buffer) {
+Numbers contents_of(Factory &make, mpsnn_handle owner, mpsnn_property buffer) {
     void *bytes = nullptr;
     size_t size = 0;
     check(mpsnn_buffer_contents(make(mpsnn_get_object, owner, buffer), &bytes, &size));
@@ -121,8 +122,9 @@ Numbers contents_of(Maker &make, mpsnn_handle owner, mpsnn_property buffer) {
 }
 
 // Runs the training steps. Each step waits for its command buffer by another method, or not at all.
-void run_steps(const Bench &bench, const std::function<void(Maker &, mpsnn_command_buffer)> &encode) {
-    Maker outer(bench);
+void run_steps(const JobContext &context,
+               const std::function<void(Factory &, mpsnn_command_buffer)> &encode) {
+    Factory outer(context);
     const mpsnn_inbox inbox = outer(mpsnn_inbox_create);
     size_t handled = 0;
     const auto count = [](void *total, mpsnn_status outcome) {
@@ -130,8 +132,9 @@ void run_steps(const Bench &bench, const std::function<void(Maker &, mpsnn_comma
         ++*static_cast<size_t *>(total);
     };
     for (size_t step = 0; step < steps; step++) {
-        Maker make(bench);
-        const auto commands = make(mpsnn_command_buffer_wrap, make(mpsnn_command_buffer_create, bench.queue));
+        Factory make(context);
+        const auto commands =
+            make(mpsnn_command_buffer_wrap, make(mpsnn_command_buffer_create, context.queue));
         encode(make, commands);
         if (step == 2)
             check(mpsnn_command_buffer_commit_and_continue(commands));
@@ -152,9 +155,9 @@ void run_steps(const Bench &bench, const std::function<void(Maker &, mpsnn_comma
 
 // A convolution's weights, with update callbacks for both the GPU and the CPU.
 struct Layer {
-    explicit Layer(Maker &make)
-        : bench(make.bench), optimizer(make.descent()),
-          state(make(mpsnn_weights_state_create, bench.device, &three_by_three)) {
+    explicit Layer(Factory &make)
+        : context(make.context), optimizer(make.descent()),
+          state(make(mpsnn_weights_state_create, context.device, &three_by_three)) {
         mpsnn_data_source_callbacks callbacks{};
         callbacks.context = this;
         callbacks.load = [](void *self, mpsnn_weights *weights) {
@@ -167,10 +170,10 @@ struct Layer {
                                           *result = of(self).state);
         };
         callbacks.update_on_cpu = [](void *self, mpsnn_state gradient, mpsnn_state, uint32_t *) {
-            Maker inner(of(self).bench);
-            const Numbers slopes = contents_of(inner, gradient, MPSNN_PROPERTY_GRADIENT_FOR_WEIGHTS);
+            Factory inner(of(self).context);
+            const Numbers gradients = contents_of(inner, gradient, MPSNN_PROPERTY_GRADIENT_FOR_WEIGHTS);
             for (size_t i = 0; i < weight_count; i++)
-                of(self).values[i] -= rate * slopes[i];
+                of(self).values[i] -= rate * gradients[i];
             return 0;
         };
         source = make(mpsnn_data_source_create, nullptr, &callbacks);
@@ -178,13 +181,13 @@ struct Layer {
 
     static Layer &of(void *self) { return *static_cast<Layer *>(self); }
 
-    const Bench &bench;
+    const JobContext &context;
     Numbers values = noise(weight_count, 0.1f), biases = noise(channels, 0.1f);
     mpsnn_handle optimizer, state, source;
 };
 
 // A graph that computes the gradient of half the squared result, with respect to the input.
-mpsnn_kernel graph_of(Maker &make, const Layer &layer, uint64_t style) {
+mpsnn_kernel graph_of(Factory &make, const Layer &layer, uint64_t style) {
     const mpsnn_neuron tanh_of{MPSNN_NEURON_TANH, 1, 1, 0, nullptr, 0};
     const mpsnn_window window{2, 2, 2, 2, 1, 1};
     const mpsnn_dropout dropout{0.9f, 1, {1, 1, 1}};
@@ -198,7 +201,7 @@ mpsnn_kernel graph_of(Maker &make, const Layer &layer, uint64_t style) {
     size_t count = 0;
     check(mpsnn_node_training_graph(node, 0, nullptr, nullptr, end.data(), 1, &count));
     const mpsnn_image_node result = make.result_of(make.own(end)[0]);
-    const auto graph = make(mpsnn_graph_create, make.bench.device, &result, nullptr, 1);
+    const auto graph = make(mpsnn_graph_create, make.context.device, &result, nullptr, 1);
     check(mpsnn_set_uint(graph, MPSNN_PROPERTY_FORMAT, MPSNN_FORMAT_FLOAT32));
     return graph;
 }
@@ -212,12 +215,12 @@ mpsnn_status encode_graph(mpsnn_kernel graph, mpsnn_command_buffer commands, con
     return mpsnn_graph_encode(graph, commands, &arguments);
 }
 
-Numbers train(const Bench &bench, uint64_t style) {
-    Maker make(bench);
+Numbers train(const JobContext &context, uint64_t style) {
+    Factory make(context);
     Layer layer(make);
     const mpsnn_kernel graph = graph_of(make, layer, style);
     std::vector<Handles> results;
-    run_steps(bench, [&](Maker &step, mpsnn_command_buffer commands) {
+    run_steps(context, [&](Factory &step, mpsnn_command_buffer commands) {
         check(encode_graph(graph, commands, step.images(), results.emplace_back()));
         make.own(results.back());
     });
@@ -231,8 +234,8 @@ Numbers train(const Bench &bench, uint64_t style) {
 }
 
 // Returns the destinations. An empty `states` means a forward kernel, which then creates them.
-Handles encode_kernel(Maker &make, mpsnn_kernel kernel, mpsnn_command_buffer commands, const Handles &sources,
-                      Handles &states) {
+Handles encode_kernel(Factory &make, mpsnn_kernel kernel, mpsnn_command_buffer commands,
+                      const Handles &sources, Handles &states) {
     Handles results(batch);
     mpsnn_kernel_arguments arguments{};
     arguments.batch_size = arguments.destination_count = batch;
@@ -256,8 +259,8 @@ Handles encode_kernel(Maker &make, mpsnn_kernel kernel, mpsnn_command_buffer com
     return make.own(results);
 }
 
-Numbers train_recurrent(const Bench &bench, uint32_t cell, size_t gates) {
-    Maker make(bench);
+Numbers train_recurrent(const JobContext &context, uint32_t cell, size_t gates) {
+    Factory make(context);
     const Numbers values = noise(units * units, 0.2f);
     const mpsnn_convolution gate{
         {1, 1, 1, 1, 1, 1}, units, units, 1, {MPSNN_NEURON_SIGMOID, 0, 0, 0, nullptr, 0}, 0, 0, {}};
@@ -274,14 +277,14 @@ Numbers train_recurrent(const Bench &bench, uint32_t cell, size_t gates) {
     Handles weights(MPSNN_RNN_MOST_WEIGHTS);
     size_t count = 0;
     const auto layer =
-        make(mpsnn_rnn_training_create, bench.device, &descriptor, weights.data(), weights.size(), &count);
+        make(mpsnn_rnn_training_create, context.device, &descriptor, weights.data(), weights.size(), &count);
     weights.resize(count);
     make.own(weights);
     const auto optimizer = make.descent();
     const Handles sources = make.sequence(), results = make.sequence();
-    run_steps(bench, [&](Maker &step, mpsnn_command_buffer commands) {
+    run_steps(context, [&](Factory &step, mpsnn_command_buffer commands) {
         Handles states(length), gradients(count);
-        check(mpsnn_rnn_weights_create(layer, bench.device, 0, gradients.data(), count, &count));
+        check(mpsnn_rnn_weights_create(layer, context.device, 0, gradients.data(), count, &count));
         mpsnn_rnn_arguments arguments{};
         arguments.sources = {sources.data(), length, nullptr, 0};
         arguments.destinations = {results.data(), length, nullptr, 0};
@@ -306,22 +309,24 @@ Numbers train_recurrent(const Bench &bench, uint32_t cell, size_t gates) {
 
 } // namespace
 
-Numbers train_graph(const Bench &bench) { return train(bench, MPSNN_TRAINING_STYLE_UPDATE_DEVICE_GPU); }
-Numbers train_graph_on_cpu(const Bench &bench) {
-    return train(bench, MPSNN_TRAINING_STYLE_UPDATE_DEVICE_CPU);
+Numbers train_graph(const JobContext &context) {
+    return train(context, MPSNN_TRAINING_STYLE_UPDATE_DEVICE_GPU);
 }
-Numbers train_lstm(const Bench &bench) { return train_recurrent(bench, MPSNN_CELL_LSTM, 4); }
-Numbers train_gru(const Bench &bench) { return train_recurrent(bench, MPSNN_CELL_GRU, 3); }
+Numbers train_graph_on_cpu(const JobContext &context) {
+    return train(context, MPSNN_TRAINING_STYLE_UPDATE_DEVICE_CPU);
+}
+Numbers train_lstm(const JobContext &context) { return train_recurrent(context, MPSNN_CELL_LSTM, 4); }
+Numbers train_gru(const JobContext &context) { return train_recurrent(context, MPSNN_CELL_GRU, 3); }
 
-Numbers train_kernels(const Bench &bench) {
-    Maker make(bench);
+Numbers train_kernels(const JobContext &context) {
+    Factory make(context);
     Layer layer(make);
     mpsnn_image_kernel description{};
     description.operation.weights = layer.source;
-    const auto forward = make(mpsnn_image_kernel_create, bench.device, &description);
+    const auto forward = make(mpsnn_image_kernel_create, context.device, &description);
     description.operation.is_gradient = 1;
-    const auto backward = make(mpsnn_image_kernel_create, bench.device, &description);
-    run_steps(bench, [&](Maker &step, mpsnn_command_buffer commands) {
+    const auto backward = make(mpsnn_image_kernel_create, context.device, &description);
+    run_steps(context, [&](Factory &step, mpsnn_command_buffer commands) {
         const Handles sources = step.images();
         Handles states, both = encode_kernel(step, forward, commands, sources, states);
         both.insert(both.end(), sources.begin(), sources.end());
@@ -335,38 +340,38 @@ Numbers train_kernels(const Bench &bench) {
     return contents_of(make, layer.state, MPSNN_PROPERTY_WEIGHTS);
 }
 
-void contend(const Bench &bench, int threads) {
-    Maker make(bench);
+void contend(const JobContext &context, int threads) {
+    Factory make(context);
     Layer layer(make);
     const auto graph = graph_of(make, layer, MPSNN_TRAINING_STYLE_UPDATE_DEVICE_GPU);
     const Handles sources = make.images();
     std::atomic<mpsnn_command_buffer> shared{0};
     std::atomic<int> encodes{0};
-    const auto went_through = [](mpsnn_status status) {
+    const auto succeeded = [](mpsnn_status status) {
         if (status != MPSNN_ERROR_STATE && status != MPSNN_ERROR_HANDLE)
             check(status);
         return status == MPSNN_OK;
     };
-    const auto meddle = [&] {
-        for (int turn = 0; encodes < 12; turn++) {
-            Maker own(bench);
-            if (turn % 2 == 0)
-                shared = own(mpsnn_command_buffer_create, bench.queue);
-            if (Handles results; went_through(encode_graph(graph, shared, sources, results))) {
+    const auto compete = [&] {
+        for (int iteration = 0; encodes < 12; iteration++) {
+            Factory own(context);
+            if (iteration % 2 == 0)
+                shared = own(mpsnn_command_buffer_create, context.queue);
+            if (Handles results; succeeded(encode_graph(graph, shared, sources, results))) {
                 own.own(results);
                 encodes++;
             }
-            check(mpsnn_set_string(graph, MPSNN_PROPERTY_LABEL, "label", 1 + turn % 5));
-            check(mpsnn_set_real(layer.optimizer, MPSNN_PROPERTY_LEARNING_RATE, rate / (1 + turn % 5)));
-            went_through(mpsnn_command_buffer_commit(shared));
-            went_through(mpsnn_command_buffer_wait(shared, -1));
-            went_through(mpsnn_graph_reload(graph));
+            check(mpsnn_set_string(graph, MPSNN_PROPERTY_LABEL, "label", 1 + iteration % 5));
+            check(mpsnn_set_real(layer.optimizer, MPSNN_PROPERTY_LEARNING_RATE, rate / (1 + iteration % 5)));
+            succeeded(mpsnn_command_buffer_commit(shared));
+            succeeded(mpsnn_command_buffer_wait(shared, -1));
+            succeeded(mpsnn_graph_reload(graph));
             read_images(sources);
         }
     };
-    std::vector<std::thread> meddlers;
+    std::vector<std::thread> competitors;
     while (threads-- > 0)
-        meddlers.emplace_back(meddle);
-    for (std::thread &meddler : meddlers)
-        meddler.join();
+        competitors.emplace_back(compete);
+    for (std::thread &competitor : competitors)
+        competitor.join();
 }

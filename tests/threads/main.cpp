@@ -11,15 +11,15 @@
 
 namespace {
 
-constexpr Numbers (*jobs[])(const Bench &) = {train_graph, train_graph_on_cpu, train_kernels, train_lstm,
-                                              train_gru};
+constexpr Numbers (*jobs[])(const JobContext &) = {train_graph, train_graph_on_cpu, train_kernels, train_lstm,
+                                                   train_gru};
 
 void release_here(mpsnn_handle handle) { check(mpsnn_release(handle)); }
 
 // Releases handles on a thread of its own.
-class Undertaker {
+class Releaser {
 public:
-    Undertaker() {
+    Releaser() {
         check(mpsnn_inbox_create(&inbox_));
         thread_ = std::thread([this] {
             for (uint64_t handle = 0; check(mpsnn_inbox_take(inbox_, -1, &handle)), handle;)
@@ -27,7 +27,7 @@ public:
         });
     }
 
-    ~Undertaker() {
+    ~Releaser() {
         take(0);
         thread_.join();
         release_here(inbox_);
@@ -42,22 +42,23 @@ private:
 
 template <class Body>
 void on_new_queue(const Body &body) {
-    Bench bench{0, 0, release_here};
-    check(mpsnn_device_preferred(0, &bench.device));
-    check(mpsnn_queue_create(bench.device, &bench.queue));
-    body(bench);
-    release_here(bench.queue);
-    release_here(bench.device);
+    JobContext context{0, 0, release_here};
+    check(mpsnn_device_preferred(0, &context.device));
+    check(mpsnn_queue_create(context.device, &context.queue));
+    body(context);
+    release_here(context.queue);
+    release_here(context.device);
 }
 
 // Runs two copies of every job, all at once. `around(job)` calls the job with its context.
 template <class Around>
-std::vector<Numbers> together(const Around &around) {
+std::vector<Numbers> run_concurrently(const Around &around) {
     std::vector<Numbers> results(2 * std::size(jobs));
     std::vector<std::thread> threads;
     for (size_t i = 0; i < results.size(); i++)
-        threads.emplace_back(
-            [&, i] { around([&](const Bench &bench) { results[i] = jobs[i % std::size(jobs)](bench); }); });
+        threads.emplace_back([&, i] {
+            around([&](const JobContext &context) { results[i] = jobs[i % std::size(jobs)](context); });
+        });
     for (std::thread &thread : threads)
         thread.join();
     return results;
@@ -81,27 +82,27 @@ int main(int count, char **arguments) {
         return race();
 
     // This runs first, so that the threads also race to select the back end and to start the engine.
-    const auto apart = together([](const auto &job) { on_new_queue(job); });
+    const auto on_own_queues = run_concurrently([](const auto &job) { on_new_queue(job); });
     std::vector<Numbers> shared;
-    on_new_queue([&](Bench bench) {
-        const Undertaker undertaker;
-        bench.release = [&](mpsnn_handle handle) { undertaker.take(handle); };
-        check(mpsnn_profile_begin(bench.device));
-        shared = together([&](const auto &job) { job(bench); });
-        check(mpsnn_profile_end(bench.device));
+    on_new_queue([&](JobContext context) {
+        const Releaser releaser;
+        context.release = [&](mpsnn_handle handle) { releaser.take(handle); };
+        check(mpsnn_profile_begin(context.device));
+        shared = run_concurrently([&](const auto &job) { job(context); });
+        check(mpsnn_profile_end(context.device));
     });
-    on_new_queue([&](const Bench &bench) {
-        contend(bench, 4);
+    on_new_queue([&](const JobContext &context) {
+        contend(context, 4);
         for (size_t i = 0; i < std::size(jobs); i++) {
-            const Numbers alone = jobs[i](bench);
+            const Numbers alone = jobs[i](context);
             expect(std::any_of(alone.begin(), alone.end(), [](float value) { return std::isnormal(value); }),
                    "a job computes something");
             for (size_t copy : {i, i + std::size(jobs)})
-                expect(apart[copy] == alone && shared[copy] == alone,
+                expect(on_own_queues[copy] == alone && shared[copy] == alone,
                        "running with other threads changes no result");
         }
     });
     std::printf("%zu threads trained at once, on their own queues and on one, without a race\n",
-                apart.size());
+                on_own_queues.size());
     return 0;
 }

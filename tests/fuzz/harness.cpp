@@ -1,5 +1,5 @@
 // Tracks the handles and command buffers of one input, and reports leaks and unexpected statuses.
-#include "world.h"
+#include "harness.h"
 
 #include "scenarios.h"
 
@@ -17,7 +17,7 @@ namespace {
 Handles made, held, committed;
 mpsnn_queue queue;
 mpsnn_command_buffer open_buffer;
-uint64_t objects_at_rest, bytes_at_rest;
+uint64_t baseline_objects, baseline_bytes;
 std::atomic<uint64_t> calls, refusals;
 const bool is_verbose = std::getenv("FUZZ_VERBOSE");
 
@@ -39,7 +39,7 @@ void wait_for(mpsnn_command_buffer buffer) {
 }
 
 void on_completion(void *, mpsnn_status) {
-    const Sparing spared;
+    const ExemptScope spared;
     mpsnn_inbox inbox = 0;
     uint64_t token = 0;
     // A handler may not wait, so this must be refused.
@@ -54,7 +54,7 @@ void start_process() {
     spare_this_thread(true);
     if (mpsnn_device_preferred(0, &device) != MPSNN_OK)
         report("there is no device");
-    objects_at_rest = live_objects();
+    baseline_objects = live_objects();
     std::atexit([] {
         std::printf("%llu C calls, of which %llu were refused\n", static_cast<unsigned long long>(calls),
                     static_cast<unsigned long long>(refusals));
@@ -75,15 +75,15 @@ void end_input() {
     queue = open_buffer = 0;
     forget_sources();
     scratch_in_use().clear();
-    if (live_objects() != objects_at_rest)
+    if (live_objects() != baseline_objects)
         report("objects outlive their handles");
     // The first input starts the engine's threads, whose workspaces stay.
     const uint64_t bytes = uint_of(device, MPSNN_PROPERTY_CURRENT_ALLOCATED_SIZE);
-    if (bytes != (bytes_at_rest = bytes_at_rest ? bytes_at_rest : bytes))
+    if (bytes != (baseline_bytes = baseline_bytes ? baseline_bytes : bytes))
         report("the device's memory outlives its objects");
 }
 
-bool judge(mpsnn_status status) {
+bool check_status(mpsnn_status status) {
     calls++;
     if (status == MPSNN_OK)
         return true;
@@ -132,20 +132,20 @@ mpsnn_handle any(uint32_t kind) {
     return found;
 }
 
-mpsnn_handle given(mpsnn_handle handle) {
+mpsnn_handle fuzzed(mpsnn_handle handle) {
     if (!wild())
         return handle;
     return !one_in(4) ? any(kind_of(handle)) : one_in(2) ? any() : wild_number();
 }
 
-mpsnn_handle *given(const Handles &handles) {
+mpsnn_handle *fuzzed(const Handles &handles) {
     if (handles.empty())
         return nullptr;
     mpsnn_handle *copy = array<mpsnn_handle>(handles.size());
     std::copy(handles.begin(), handles.end(), copy);
     mpsnn_handle &one = copy[below(256) % handles.size()];
-    one = given(one);
-    return given(copy);
+    one = fuzzed(one);
+    return fuzzed(copy);
 }
 
 uint64_t uint_of(mpsnn_handle handle, mpsnn_property property) {
@@ -166,18 +166,18 @@ mpsnn_command_buffer commands() {
         while (one_in(3))
             open_buffer = make(mpsnn_command_buffer_wrap, open_buffer);
     }
-    return given(open_buffer);
+    return fuzzed(open_buffer);
 }
 
-mpsnn_handle owner() { return one_in(5) ? commands() : given(device); }
+mpsnn_handle owner() { return one_in(5) ? commands() : fuzzed(device); }
 
-void finish() {
+void finish_commands() {
     const mpsnn_command_buffer buffer = commands();
     if (one_in(12))
         call(mpsnn_command_buffer_add_handler, buffer, on_completion, nullptr);
     const mpsnn_inbox inbox = one_in(12) ? make(mpsnn_inbox_create) : 0;
     if (inbox)
-        call(mpsnn_inbox_post_on_completion, given(inbox), buffer, number(1));
+        call(mpsnn_inbox_post_on_completion, fuzzed(inbox), buffer, number(1));
     if (one_in(24)) {
         open_buffer = 0;
         if (one_in(3))
@@ -199,7 +199,7 @@ void finish() {
     if (!one_in(6))
         wait_for(root);
     if (uint64_t token = 0; inbox && call(mpsnn_inbox_post, inbox, 2))
-        call(mpsnn_inbox_take, given(inbox), 0, given(&token));
+        call(mpsnn_inbox_take, fuzzed(inbox), 0, fuzzed(&token));
 }
 
 void wait_for_all() {
@@ -207,7 +207,7 @@ void wait_for_all() {
         mpsnn_command_buffer_wait(buffer, -1);
 }
 
-void meddle() {
+void disrupt() {
     switch (below(11)) {
     case 7: call(mpsnn_data_source_share, any(MPSNN_KIND_DATA_SOURCE), 0, 0); return;
     case 8: {
@@ -219,25 +219,25 @@ void meddle() {
     }
     case 9: {
         const mpsnn_pause_handler body = [](void *) -> int32_t {
-            tune(any());
+            mutate_property(any());
             return 0;
         };
-        call(mpsnn_with_commits_paused, given(body), nullptr);
+        call(mpsnn_with_commits_paused, fuzzed(body), nullptr);
         return;
     }
     case 0:
     case 1:
     case 2: return release(any());
-    case 3: return finish();
+    case 3: return finish_commands();
     case 4: call(mpsnn_command_buffer_discard, commands()); return;
     case 5: call(mpsnn_graph_reload, any(MPSNN_KIND_KERNEL)); return;
     case 6: {
         size_t distinct = 0;
-        call(mpsnn_add_read_count, given(Handles{any(), any(MPSNN_KIND_IMAGE)}), 2, number(one_of({-1, 1})),
+        call(mpsnn_add_read_count, fuzzed(Handles{any(), any(MPSNN_KIND_IMAGE)}), 2, number(one_of({-1, 1})),
              &distinct);
         return;
     }
-    default: return tune(any());
+    default: return mutate_property(any());
     }
 }
 

@@ -15,14 +15,14 @@ void start_process();
 void end_input();
 
 // Counts the call, and aborts on a status that no argument should be able to cause.
-bool judge(mpsnn_status status);
+bool check_status(mpsnn_status status);
 
 // Exempts the fuzzer's own allocations, so that only those inside the library fail.
-class Sparing {
+class ExemptScope {
 public:
-    explicit Sparing(bool is_spared = true) : before_(spare_this_thread(is_spared)) {}
-    Sparing(const Sparing &) = delete;
-    ~Sparing() { spare_this_thread(before_); }
+    explicit ExemptScope(bool is_spared = true) : before_(spare_this_thread(is_spared)) {}
+    ExemptScope(const ExemptScope &) = delete;
+    ~ExemptScope() { spare_this_thread(before_); }
 
 private:
     bool before_;
@@ -30,8 +30,8 @@ private:
 
 template <class... Parameters, class... Arguments>
 bool call(mpsnn_status (*function)(Parameters...), Arguments... arguments) {
-    const Sparing exposed(false);
-    return judge(function(arguments...));
+    const ExemptScope exposed(false);
+    return check_status(function(arguments...));
 }
 
 mpsnn_handle keep(mpsnn_handle handle);
@@ -49,7 +49,7 @@ mpsnn_handle make(Function function, Arguments... arguments) {
 // Calls a function whose last parameters are an array, its capacity and a count.
 template <class Function, class... Arguments>
 Handles make_list(size_t capacity, Function function, Arguments... arguments) {
-    capacity = about(capacity);
+    capacity = fuzzed_count(capacity);
     mpsnn_handle *made = array<mpsnn_handle>(capacity);
     size_t count = 0;
     return call(function, arguments..., made, capacity, &count) && count <= capacity ? keep(made, count)
@@ -60,12 +60,12 @@ uint32_t kind_of(mpsnn_handle handle);
 // A handle that this input has created, and may have released. Recent handles are the likeliest.
 mpsnn_handle any(uint32_t kind = MPSNN_KIND_ANY);
 // Usually returns the handle itself, and sometimes a wild one.
-mpsnn_handle given(mpsnn_handle handle);
+mpsnn_handle fuzzed(mpsnn_handle handle);
 // A copy in scratch memory, in which one handle may be wild.
-mpsnn_handle *given(const Handles &handles);
+mpsnn_handle *fuzzed(const Handles &handles);
 
 template <class T>
-T *given(T *pointer) {
+T *fuzzed(T *pointer) {
     return wild() && one_in(4) ? nullptr : pointer;
 }
 
@@ -77,9 +77,9 @@ mpsnn_command_buffer commands();
 // The device, or sometimes the open command buffer.
 mpsnn_handle owner();
 // Commits or drops the open command buffer.
-void finish();
+void finish_commands();
 void wait_for_all();
 // Makes one call that a program should not make at this point, such as a release inside a callback.
-void meddle();
+void disrupt();
 
 } // namespace fuzz

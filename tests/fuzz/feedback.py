@@ -14,7 +14,7 @@ PACKAGE = str(Path(pympsnn.__file__).parent)
 READERS = re.compile(r"(_io/archive|serialize|checkpoint/\w+)\.py$")
 
 
-class Steps(set):
+class LineJumps(set):
     """The set of jumps seen so far. Use it as a context manager around the code to trace."""
 
     def __init__(self):
