@@ -18,10 +18,10 @@ if(MPSNN_CUDA STREQUAL STANDIN)
   return()
 endif()
 
-list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "[^0-9].*" "" OUTPUT_VARIABLE generations)
-list(SORT generations COMPARE NATURAL)
-list(GET generations 0 oldest)
-target_compile_definitions(mpsnn_cuda PRIVATE MPSNN_OLDEST_CARD=${oldest}+0)
+list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "[^0-9].*" "" OUTPUT_VARIABLE capabilities)
+list(SORT capabilities COMPARE NATURAL)
+list(GET capabilities 0 oldest)
+target_compile_definitions(mpsnn_cuda PRIVATE MPSNN_MIN_COMPUTE_CAPABILITY=${oldest}+0)
 # Denormals are flushed, as on the CPU and on Apple's GPUs.
 set(for_nvcc --extended-lambda --expt-relaxed-constexpr -ftz=true -Xfatbin=-compress-all -Xcompiler=-Wall
              $<$<BOOL:${MPSNN_WERROR}>:-Werror=all-warnings>)

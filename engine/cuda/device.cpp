@@ -31,24 +31,24 @@ private:
 
 class Gpu final : public Device {
 public:
-    Gpu(const Card &card, size_t number) : card_(card), number_(number) {}
+    Gpu(const GpuInfo &gpu, size_t number) : gpu_(gpu), number_(number) {}
 
     // A process that only lists the GPU takes none of its memory.
-    Recorder &opened() {
+    Recorder &get_recorder() {
         if (Recorder *ready = recorder_)
             return *ready;
-        const std::lock_guard lock(opening_);
+        const std::lock_guard lock(recorder_mutex_);
         if (!recorder_)
-            recorder_ = new Recorder(card_);
+            recorder_ = new Recorder(gpu_);
         return *recorder_;
     }
 
 private:
     mpsnn_device_properties properties() const override {
         mpsnn_device_properties properties{};
-        std::snprintf(properties.name, sizeof properties.name, "%.90s (cuda:%zu%s)", card_.name.c_str(),
+        std::snprintf(properties.name, sizeof properties.name, "%.90s (cuda:%zu%s)", gpu_.name.c_str(),
                       number_, settings().allows_tf32 ? ", TF32 allowed" : "");
-        properties.working_set_size = properties.max_buffer_length = card_.memory;
+        properties.working_set_size = properties.max_buffer_length = gpu_.memory;
         properties.has_separate_copies = properties.allows_shared_images = properties.is_supported =
             properties.is_lost_at_fork = true;
         return properties;
@@ -59,18 +59,18 @@ private:
     }
 
     std::unique_ptr<DeviceBlock> allocate(size_t length, bool is_zeroed, bool is_shared) override {
-        return make_block(opened(), length, is_zeroed, is_shared);
+        return make_block(get_recorder(), length, is_zeroed, is_shared);
     }
     bool has_own_memory() const override { return true; }
     size_t lanes() const override { return 4; }
 
     void begin() override {
         require_usable();
-        opened().begin();
+        get_recorder().begin();
     }
     bool finish(double seconds) override {
         require_usable();
-        return opened().finish(seconds);
+        return get_recorder().finish(seconds);
     }
     // A piece only records, unless it is the first of its kind and is timed.
     double estimated_seconds(const Cost &cost) const override { return cost.flops / 1e12; }
@@ -113,22 +113,22 @@ private:
         cuda::scatter_add(gather_map, from, {to, batch, size, MPSNN_FORMAT_FLOAT32}, skipped);
     }
 
-    const Card card_;
+    const GpuInfo gpu_;
     const size_t number_;
-    std::mutex opening_;
+    std::mutex recorder_mutex_;
     std::atomic<Recorder *> recorder_{nullptr};
 };
 
 } // namespace
 
-Recorder &recorder() { return static_cast<Gpu &>(Device::current()).opened(); }
+Recorder &recorder() { return static_cast<Gpu &>(Device::current()).get_recorder(); }
 
 GpuList find_devices() {
     settings();
-    GpuList search;
-    for (const Card &card : find_cards(search.error))
-        search.devices.push_back(new Gpu(card, search.devices.size()));
-    return search;
+    GpuList found;
+    for (const GpuInfo &gpu : find_gpus(found.error))
+        found.devices.push_back(new Gpu(gpu, found.devices.size()));
+    return found;
 }
 
 } // namespace engine::cuda

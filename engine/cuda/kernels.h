@@ -56,7 +56,7 @@ std::unique_ptr<RnnExecutor> make_rnn_executor();
 void copy_matrices(const MatrixWork &work);
 void copy_images(const MatrixWork &work);
 // Tight float32 rows whose contents are unspecified.
-MatrixView borrow_rows(size_t rows, size_t columns);
+MatrixView uninitialized_matrix(size_t rows, size_t columns);
 // The sum of each column of `values`, times `factors` where there are any, into a row.
 void sum_rows(const MatrixView &values, const MatrixView &factors, const MatrixView &sums);
 

@@ -12,14 +12,14 @@ void run_sub_pixel(const OpContext &context, ConvolutionShape s, const LayerWeig
     const Divisor side(layer.convolution.sub_pixel_scale_factor);
     s.result = {ceil_div(y.size.width, side.value), ceil_div(y.size.height, side.value),
                 layer.convolution.output_channels};
-    const Workspace space(s.batch * elements(s.result));
-    const Tensor staged{space, s.batch, s.result, y.format};
+    const Workspace workspace(s.batch * elements(s.result));
+    const Tensor staged{workspace, s.batch, s.result, y.format};
     with_neuron(context.step.neuron, {layer.bias_values()}, staged, [&](const Epilogue &epilogue) {
-        convolution_forward(s, context.sources[0].data, layer.weights->floats(), space, epilogue);
+        convolution_forward(s, context.sources[0].data, layer.weights->floats(), workspace, epilogue);
     });
     const size_t channels = y.size.channels;
     fill(y, [=] __device__(Position at) {
-        const size_t across = side.take(at.x), down = side.take(at.y);
+        const size_t across = side.divmod(at.x), down = side.divmod(at.y);
         return staged.pixel(at.image, at.x, at.y)[(down * side.value + across) * channels + at.channel];
     });
 }

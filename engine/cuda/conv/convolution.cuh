@@ -14,8 +14,8 @@ void convolution_backward_data(const ConvolutionShape &shape, const float *dy, c
 void convolution_backward_weights(const ConvolutionShape &shape, const float *dy, const float *x, float *dw);
 
 // As convolve_with_cudnn(), but with an ending. It takes square kernels of 3 and 5 at a stride of 1.
-bool convolve_with_winograd(Direction pass, const ConvolutionShape &shape, const float *x, const float *w,
-                            const float *y, const Epilogue &epilogue);
+bool winograd_convolution(Direction pass, const ConvolutionShape &shape, const float *x, const float *w,
+                          const float *y, const Epilogue &epilogue);
 // After cuDNN's Winograd: it computes again the sums that are not finite, and applies the ending to all.
 void finish_after_winograd(Direction pass, const ConvolutionShape &shape, const float *x, const float *w,
                            const float *y, const Epilogue &epilogue);

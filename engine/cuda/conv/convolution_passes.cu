@@ -6,42 +6,44 @@ namespace engine::cuda {
 namespace {
 
 // The positions that the windows of one axis cover.
-size_t covered(size_t results, size_t kernel, size_t stride, size_t dilation) {
+size_t padded_extent(size_t results, size_t kernel, size_t stride, size_t dilation) {
     return checked_product({results - 1, stride}) + mpsnn_window_extent(kernel, dilation);
 }
 
 // Windows that all lie beyond an edge read the same wherever they are, so `before` moves them up to it.
-Sweep sweep_of(size_t source, size_t results, size_t kernel, size_t stride, size_t dilation, int64_t before) {
-    const size_t reach = covered(results, kernel, stride, dilation);
-    if (reach >= Divisor::limit / 4)
+Im2colAxis im2col_axis(size_t source, size_t results, size_t kernel, size_t stride, size_t dilation,
+                       int64_t before) {
+    const size_t extent = padded_extent(results, kernel, stride, dilation);
+    if (extent >= Divisor::limit / 4)
         throw std::bad_alloc();
     return {results > 1 ? int(stride) : 1,
-            int(std::clamp(before, -int64_t(source), int64_t(reach))),
+            int(std::clamp(before, -int64_t(source), int64_t(extent))),
             kernel > 1 ? int(dilation) : 1,
             int(source),
             {}};
 }
 
-Patches patches_of(const ConvolutionShape &s, const float *x) {
+Im2col im2col_of(const ConvolutionShape &s, const float *x) {
     const mpsnn_geometry &g = s.geometry;
     const mpsnn_window &k = g.window;
-    return {x,
-            elements(s.source),
-            s.result.width,
-            s.result.height,
-            k.kernel_width,
-            s.inputs(),
-            sweep_of(s.source.width, s.result.width, k.kernel_width, k.stride_x, k.dilation_x, g.before_x),
-            sweep_of(s.source.height, s.result.height, k.kernel_height, k.stride_y, k.dilation_y, g.before_y),
-            uint32_t(s.source.channels),
-            g.edge_mode == MPSNN_EDGE_CLAMP};
+    return {
+        x,
+        elements(s.source),
+        s.result.width,
+        s.result.height,
+        k.kernel_width,
+        s.inputs(),
+        im2col_axis(s.source.width, s.result.width, k.kernel_width, k.stride_x, k.dilation_x, g.before_x),
+        im2col_axis(s.source.height, s.result.height, k.kernel_height, k.stride_y, k.dilation_y, g.before_y),
+        uint32_t(s.source.channels),
+        g.edge_mode == MPSNN_EDGE_CLAMP};
 }
 
 // For each pixel of the source, the results whose taps read it.
-Patches readers_of(const ConvolutionShape &s, const float *dy) {
-    const Patches forward = patches_of(s, nullptr);
-    const auto reversed = [](const Sweep &sweep, size_t results) {
-        return Sweep{1, -sweep.before, -sweep.dilation, int(results), size_t(sweep.stride)};
+Im2col backward_im2col_of(const ConvolutionShape &s, const float *dy) {
+    const Im2col forward = im2col_of(s, nullptr);
+    const auto reversed = [](const Im2colAxis &axis, size_t results) {
+        return Im2colAxis{1, -axis.before, -axis.dilation, int(results), size_t(axis.stride)};
     };
     return {dy,
             elements(s.result),
@@ -62,7 +64,7 @@ Strided weight_rows(const ConvolutionShape &s, const float *w) {
     Strided rows = Strided::plain(w + s.first_weight(0), s.taps() * length, s.outputs() * s.patch());
     if (s.is_transposed) {
         rows.inner_run = length;
-        rows.inner_leap = -ptrdiff_t(length);
+        rows.inner_run_stride = -ptrdiff_t(length);
     }
     return rows;
 }
@@ -72,7 +74,7 @@ Strided weight_columns(const ConvolutionShape &s, const float *w) {
     const size_t length = s.is_transposed ? s.outputs() : s.inputs();
     Strided columns = Strided::plain(w + s.first_weight(0), s.taps() * length, s.outputs() * s.patch());
     columns.outer_run = s.is_transposed ? s.inputs() : s.outputs();
-    columns.outer_leap = s.is_transposed ? -ptrdiff_t(length) : ptrdiff_t(length);
+    columns.outer_run_stride = s.is_transposed ? -ptrdiff_t(length) : ptrdiff_t(length);
     return columns;
 }
 
@@ -96,47 +98,47 @@ bool is_plain(const ConvolutionShape &s) {
                 s.result_pixels() == s.batch);
 }
 
-bool with_cudnn(Direction pass, size_t way, const ConvolutionShape &s, const Gemm &gemm, const float *x,
-                const float *w, const float *y) {
+bool try_cudnn(Direction pass, size_t algorithm, const ConvolutionShape &s, const Gemm &gemm, const float *x,
+               const float *w, const float *y) {
     const mpsnn_window &k = s.geometry.window;
-    const bool is_winograd = way >= cudnn_direct_ways;
+    const bool is_winograd = algorithm >= cudnn_first_winograd;
     if ((is_winograd && std::max({k.stride_x, k.stride_y, k.dilation_x, k.dilation_y}) > 1) ||
-        !convolve_with_cudnn(pass, way, s, x, w, y))
+        !cudnn_convolution(pass, algorithm, s, x, w, y))
         return false;
     is_winograd ? finish_after_winograd(pass, s, x, w, y, gemm.epilogue) : apply_epilogue(gemm);
     return true;
 }
 
 // own(product) is the direct way.
-template <class Own>
-void with_the_fastest(Direction pass, const ConvolutionShape &s, const Gemm &gemm, const float *x,
-                      const float *w, const float *y, const Own &own) {
-    if (!Recorder::is_worth_timing(2.0 * double(s.result_pixels()) * double(s.result.channels * s.patch())))
-        return own(gemm);
-    recorder().choose(key_of_pass(pass, s) + key_of(gemm.epilogue.is_empty()), Gemm::cuts + 1 + cudnn_ways,
-                      [&](size_t way) {
-                          if (way < Gemm::cuts)
-                              return own(gemm.cut_in(way)), true;
-                          if (way == Gemm::cuts)
-                              return convolve_with_winograd(pass, s, x, w, y, gemm.epilogue);
-                          return with_cudnn(pass, way - Gemm::cuts - 1, s, gemm, x, w, y);
-                      });
+template <class ImplicitGemm>
+void autotune_convolution(Direction pass, const ConvolutionShape &s, const Gemm &gemm, const float *x,
+                          const float *w, const float *y, const ImplicitGemm &implicit_gemm) {
+    if (!Recorder::should_autotune(2.0 * double(s.result_pixels()) * double(s.result.channels * s.patch())))
+        return implicit_gemm(gemm);
+    recorder().autotune(key_of_pass(pass, s) + key_of(gemm.epilogue.is_empty()),
+                        Gemm::config_count + 1 + cudnn_algorithm_count, [&](size_t algorithm) {
+                            if (algorithm < Gemm::config_count)
+                                return implicit_gemm(gemm.with_config(algorithm)), true;
+                            if (algorithm == Gemm::config_count)
+                                return winograd_convolution(pass, s, x, w, y, gemm.epilogue);
+                            return try_cudnn(pass, algorithm - Gemm::config_count - 1, s, gemm, x, w, y);
+                        });
 }
 
 // A repeated edge pixel gets the gradients of all its copies.
 void backward_data_clamped(const ConvolutionShape &s, const float *dy, const float *w, const Tensor &dx) {
     const mpsnn_window &k = s.geometry.window;
-    const Patches forward = patches_of(s, nullptr);
-    ConvolutionShape framed = s;
-    framed.source.width = covered(s.result.width, k.kernel_width, k.stride_x, k.dilation_x);
-    framed.source.height = covered(s.result.height, k.kernel_height, k.stride_y, k.dilation_y);
-    framed.geometry = {k, 0, 0, MPSNN_EDGE_ZERO, {}};
-    const Workspace frame(
-        checked_product({s.batch, framed.source.width, framed.source.height, s.source.channels}));
-    convolution_backward_data(framed, dy, w, frame, {});
-    scatter_add(GatherMap::of(s.source, -forward.across.before, -forward.down.before, framed.source,
+    const Im2col forward = im2col_of(s, nullptr);
+    ConvolutionShape padded = s;
+    padded.source.width = padded_extent(s.result.width, k.kernel_width, k.stride_x, k.dilation_x);
+    padded.source.height = padded_extent(s.result.height, k.kernel_height, k.stride_y, k.dilation_y);
+    padded.geometry = {k, 0, 0, MPSNN_EDGE_ZERO, {}};
+    const Workspace padded_dx(
+        checked_product({s.batch, padded.source.width, padded.source.height, s.source.channels}));
+    convolution_backward_data(padded, dy, w, padded_dx, {});
+    scatter_add(GatherMap::of(s.source, -forward.across.before, -forward.down.before, padded.source,
                               MPSNN_EDGE_CLAMP),
-                frame, dx, 0);
+                padded_dx, dx, 0);
 }
 
 } // namespace
@@ -152,28 +154,28 @@ void convolution_forward(const ConvolutionShape &s, const float *x, const float 
     const Gemm gemm(s.groups, s.result_pixels(), s.outputs(), s.patch(),
                     pixels_of(y, s.result.channels, s.groups), epilogue);
     if (is_plain(s))
-        return multiply(gemm, Strided::plain(x, s.patch()), false, weight_rows(s, w), true);
-    const AlongInner<Patches> patches{patches_of(s, x)};
-    with_the_fastest(Direction::Forward, s, gemm, x, w, y, [&](const Gemm &cut) {
-        s.is_transposed ? multiply(cut, patches, AlongOuter<Strided>{weight_columns(s, w)})
-                        : multiply(cut, patches, AlongInner<Strided>{weight_rows(s, w)});
+        return run_gemm(gemm, Strided::plain(x, s.patch()), false, weight_rows(s, w), true);
+    const KMajor<Im2col> patches{im2col_of(s, x)};
+    autotune_convolution(Direction::Forward, s, gemm, x, w, y, [&](const Gemm &configured) {
+        s.is_transposed ? run_gemm(configured, patches, MNMajor<Strided>{weight_columns(s, w)})
+                        : run_gemm(configured, patches, KMajor<Strided>{weight_rows(s, w)});
     });
 }
 
 void convolution_backward_data(const ConvolutionShape &s, const float *dy, const float *w, float *dx,
                                const Epilogue &epilogue) {
     if (is_plain(s))
-        return multiply(
+        return run_gemm(
             {1, s.result_pixels(), s.patch(), s.outputs(), Strided::plain(dx, s.patch()), epilogue},
             Strided::plain(dy, s.outputs()), false, weight_rows(s, w), false);
     if (s.geometry.edge_mode == MPSNN_EDGE_CLAMP) // only in a gradient, whose ending just rounds
         return backward_data_clamped(s, dy, w, {dx, s.batch, s.source, epilogue.format});
     const Gemm gemm(s.groups, s.batch * s.source.height * s.source.width, s.inputs(), s.taps() * s.outputs(),
                     pixels_of(dx, s.source.channels, s.groups), epilogue);
-    const AlongInner<Patches> readers{readers_of(s, dy)};
-    with_the_fastest(Direction::BackwardData, s, gemm, dx, w, dy, [&](const Gemm &cut) {
-        s.is_transposed ? multiply(cut, readers, AlongInner<Strided>{weight_rows(s, w)})
-                        : multiply(cut, readers, AlongOuter<Strided>{weight_columns(s, w)});
+    const KMajor<Im2col> patches{backward_im2col_of(s, dy)};
+    autotune_convolution(Direction::BackwardData, s, gemm, dx, w, dy, [&](const Gemm &configured) {
+        s.is_transposed ? run_gemm(configured, patches, KMajor<Strided>{weight_rows(s, w)})
+                        : run_gemm(configured, patches, MNMajor<Strided>{weight_columns(s, w)});
     });
 }
 
@@ -181,15 +183,15 @@ void convolution_backward_weights(const ConvolutionShape &s, const float *dy, co
     if (s.is_transposed) { // its rows of weights go by input, so the two sides change places
         const Gemm gemm(s.groups, s.inputs(), s.taps() * s.outputs(),
                         s.batch * s.source.height * s.source.width, weight_rows(s, dw));
-        return multiply(gemm, AlongOuter<Strided>{pixels_of(x, s.source.channels, s.groups)},
-                        AlongOuter<Patches>{readers_of(s, dy)});
+        return run_gemm(gemm, MNMajor<Strided>{pixels_of(x, s.source.channels, s.groups)},
+                        MNMajor<Im2col>{backward_im2col_of(s, dy)});
     }
     const Gemm gemm(s.groups, s.outputs(), s.patch(), s.result_pixels(), weight_rows(s, dw));
     const Strided results = pixels_of(dy, s.result.channels, s.groups);
     if (is_plain(s))
-        return multiply(gemm, results, true, Strided::plain(x, s.patch()), false);
-    with_the_fastest(Direction::BackwardWeights, s, gemm, x, dw, dy, [&](const Gemm &cut) {
-        multiply(cut, AlongOuter<Strided>{results}, AlongOuter<Patches>{patches_of(s, x)});
+        return run_gemm(gemm, results, true, Strided::plain(x, s.patch()), false);
+    autotune_convolution(Direction::BackwardWeights, s, gemm, x, dw, dy, [&](const Gemm &configured) {
+        run_gemm(configured, MNMajor<Strided>{results}, MNMajor<Im2col>{im2col_of(s, x)});
     });
 }
 

@@ -2,7 +2,7 @@
 // point, tile or row of weights, and channel. Each point is then one matrix product.
 #include "cuda/conv/convolution.cuh"
 
-#include "cuda/direct_sums.cuh"
+#include "cuda/conv/direct_convolution.cuh"
 #include "formulas/winograd.h"
 
 namespace engine::cuda {
@@ -13,36 +13,36 @@ constexpr size_t tile_side = 4;
 // Along both axes, from load(row, column) to store(row, column, value).
 template <class Transform, class Load, class Store>
 __device__ __forceinline__ void transform(const Load &load, const Store &store) {
-    float middle[Transform::to][Transform::from], given[Transform::from], made[Transform::to];
+    float middle[Transform::to][Transform::from], input[Transform::from], output[Transform::to];
 #pragma unroll
     for (unsigned column = 0; column < Transform::from; column++) {
 #pragma unroll
         for (unsigned row = 0; row < Transform::from; row++)
-            given[row] = load(row, column);
-        Transform::apply(given, made);
+            input[row] = load(row, column);
+        Transform::apply(input, output);
 #pragma unroll
         for (unsigned row = 0; row < Transform::to; row++)
-            middle[row][column] = made[row];
+            middle[row][column] = output[row];
     }
 #pragma unroll
     for (unsigned row = 0; row < Transform::to; row++) {
-        Transform::apply(middle[row], made);
+        Transform::apply(middle[row], output);
 #pragma unroll
         for (unsigned column = 0; column < Transform::to; column++)
-            store(row, column, made[column]);
+            store(row, column, output[column]);
     }
 }
 
 // The tiles of a pass, over an image whose first tile starts before its edge.
-struct Tiled {
-    Tiled(const ConvolutionShape &s, const float *its_data, const mpsnn_size &size, int64_t left, int64_t top,
-          bool its_clamps)
+struct TiledImage {
+    TiledImage(const ConvolutionShape &s, const float *its_data, const mpsnn_size &size, int64_t left,
+               int64_t top, bool its_clamps)
         : data(const_cast<float *>(its_data)),
           tiles({ceil_div(s.result.width, tile_side), ceil_div(s.result.height, tile_side), size.channels}),
           count(s.batch * tiles.width.value * tiles.height.value * size.channels),
           image_floats(elements(size)), across{tile_side, int(left), 1, int(size.width), {}},
           down{tile_side, int(top), 1, int(size.height), {}}, clamps(its_clamps) {}
-    static Tiled source(const ConvolutionShape &s, const float *x) {
+    static TiledImage source(const ConvolutionShape &s, const float *x) {
         return {s,
                 x,
                 s.source,
@@ -50,7 +50,9 @@ struct Tiled {
                 s.geometry.before_y,
                 s.geometry.edge_mode == MPSNN_EDGE_CLAMP};
     }
-    static Tiled result(const ConvolutionShape &s, const float *y) { return {s, y, s.result, 0, 0, false}; }
+    static TiledImage result(const ConvolutionShape &s, const float *y) {
+        return {s, y, s.result, 0, 0, false};
+    }
     size_t tile_count() const { return count / tiles.channels.value; }
 
     // Null beyond the edge.
@@ -70,12 +72,12 @@ struct Tiled {
     float *data;
     Positions tiles;
     size_t count, image_floats; // the first is of one point
-    Sweep across, down;
+    Im2colAxis across, down;
     size_t clamps;
 };
 
 template <class Transform>
-void to_points(const Tiled image, float *points) {
+void transform_image(const TiledImage image, float *points) {
     for_each(image.count, [=] __device__(size_t i) {
         const Position tile = image.tiles[i];
         transform<Transform>(
@@ -90,7 +92,8 @@ void to_points(const Tiled image, float *points) {
 }
 
 template <class Transform>
-void to_image(const float *points, const Tiled image, const Epilogue epilogue, const DirectSums direct) {
+void inverse_transform_image(const float *points, const TiledImage image, const Epilogue epilogue,
+                             const DirectConvolution direct) {
     for_each(image.count, [=] __device__(size_t i) {
         const Position tile = image.tiles[i];
         const Epilogue::Channel channel = epilogue.of(tile.channel);
@@ -114,7 +117,7 @@ void to_image(const float *points, const Tiled image, const Epilogue epilogue, c
             if (const unsigned row = pixel / tile_side, column = pixel % tile_side;
                 image.address(tile, row, column))
                 store(row, column,
-                      direct.gathered(
+                      direct.forward(
                           {tile.image, tile.y * tile_side + row, tile.x * tile_side + column, tile.channel}));
     });
 }
@@ -126,7 +129,7 @@ struct Weights {
           count(s.outputs() * s.inputs()), side(s.geometry.window.kernel_width),
           are_reversed(s.is_transposed) {}
     __device__ float &at(size_t index, unsigned row, unsigned column) const {
-        const size_t channel = length.take(index), taps = side * side, tap = row * side + column;
+        const size_t channel = length.divmod(index), taps = side * side, tap = row * side + column;
         return data[(index * taps + (are_reversed ? taps - 1 - tap : tap)) * length.value + channel];
     }
 
@@ -136,7 +139,7 @@ struct Weights {
 };
 
 template <class Transform>
-void from_weights(const Weights w, float *points) {
+void transform_weights(const Weights w, float *points) {
     for_each(w.count, [=] __device__(size_t i) {
         transform<Transform>([&](unsigned row, unsigned column) { return w.at(i, row, column); },
                              [&](unsigned row, unsigned column, float value) {
@@ -146,7 +149,7 @@ void from_weights(const Weights w, float *points) {
 }
 
 template <class Transform>
-void to_weights(const float *points, const Weights w, const DirectSums direct) {
+void inverse_transform_weights(const float *points, const Weights w, const DirectConvolution direct) {
     for_each(w.count, [=] __device__(size_t i) {
         float total = 0;
         transform<Transform>(
@@ -157,52 +160,53 @@ void to_weights(const float *points, const Weights w, const DirectSums direct) {
         if (is_finite(total))
             return;
         size_t output = i;
-        const size_t input = w.length.take(output);
+        const size_t input = w.length.divmod(output);
 #pragma unroll 1
         for (unsigned tap = 0; tap < Transform::to * Transform::to; tap++)
-            w.at(i, tap / Transform::to, tap % Transform::to) = direct.weighed(output, tap, input);
+            w.at(i, tap / Transform::to, tap % Transform::to) = direct.weight_gradient(output, tap, input);
     });
 }
 
 // The transforms would magnify the rounding of TF32 many times.
-Gemm exact(Gemm gemm) {
-    gemm.refuses_tf32 = true;
+Gemm without_tf32(Gemm gemm) {
+    gemm.forbids_tf32 = true;
     return gemm;
 }
 
 template <size_t taps>
-void convolve(bool weighs, const ConvolutionShape &s, const float *x, const float *w, const float *y,
-              const Epilogue &epilogue) {
+void convolve(bool is_backward_weights, const ConvolutionShape &s, const float *x, const float *w,
+              const float *y, const Epilogue &epilogue) {
     using Transforms = Winograd<tile_side, taps>;
     constexpr size_t points = Transforms::points * Transforms::points;
-    const Tiled source = Tiled::source(s, x), result = Tiled::result(s, y);
+    const TiledImage source = TiledImage::source(s, x), result = TiledImage::result(s, y);
     const Weights weights(s, w);
-    const DirectSums direct(s, x, w, y);
-    const Workspace of_source(points * source.count), of_result(points * result.count),
-        of_weights(points * weights.count);
-    const Strided u = Strided::plain(of_source, s.inputs(), source.count),
-                  m = Strided::plain(of_result, s.outputs(), result.count),
-                  v = Strided::plain(of_weights, weights.length.value, weights.count);
-    to_points<typename Transforms::InputTransform>(source, of_source);
-    if (weighs) {
-        to_points<typename Transforms::template Evaluate<tile_side, false>>(result, of_result);
-        multiply(exact({points, s.outputs(), s.inputs(), source.tile_count(), v}), m, true, u, false);
-        return to_weights<typename Transforms::template EvaluateTransposed<taps, true>>(of_weights, weights,
-                                                                                        direct);
+    const DirectConvolution direct(s, x, w, y);
+    const Workspace source_points(points * source.count), result_points(points * result.count),
+        weight_points(points * weights.count);
+    const Strided u = Strided::plain(source_points, s.inputs(), source.count),
+                  m = Strided::plain(result_points, s.outputs(), result.count),
+                  v = Strided::plain(weight_points, weights.length.value, weights.count);
+    transform_image<typename Transforms::InputTransform>(source, source_points);
+    if (is_backward_weights) {
+        transform_image<typename Transforms::template Evaluate<tile_side, false>>(result, result_points);
+        run_gemm(without_tf32({points, s.outputs(), s.inputs(), source.tile_count(), v}), m, true, u, false);
+        return inverse_transform_weights<typename Transforms::template EvaluateTransposed<taps, true>>(
+            weight_points, weights, direct);
     }
-    from_weights<typename Transforms::template Evaluate<taps, true>>(weights, of_weights);
-    multiply(exact({points, source.tile_count(), s.outputs(), s.inputs(), m}), u, false, v, !s.is_transposed);
-    to_image<typename Transforms::template EvaluateTransposed<tile_side, false>>(of_result, result, epilogue,
-                                                                                 direct);
+    transform_weights<typename Transforms::template Evaluate<taps, true>>(weights, weight_points);
+    run_gemm(without_tf32({points, source.tile_count(), s.outputs(), s.inputs(), m}), u, false, v,
+             !s.is_transposed);
+    inverse_transform_image<typename Transforms::template EvaluateTransposed<tile_side, false>>(
+        result_points, result, epilogue, direct);
 }
 
-void finish_results(const ConvolutionShape &s, const DirectSums direct, const Epilogue epilogue) {
+void finish_results(const ConvolutionShape &s, const DirectConvolution direct, const Epilogue epilogue) {
     float *y = const_cast<float *>(direct.y);
     const Positions positions(s.result);
     const bool is_final = epilogue.is_empty();
-    for_each_pack(s.batch * elements(s.result), has_quads(s.result.channels, y, epilogue.addend),
+    for_each_pack(s.batch * elements(s.result), can_vectorize(s.result.channels, y, epilogue.addend),
                   [=] __device__(size_t i, auto pack) {
-                      pack = pack.at(y + i);
+                      pack = pack.load(y + i);
                       float total = 0;
                       for (size_t lane = 0; lane < pack.size; lane++)
                           total += pack[lane];
@@ -212,31 +216,31 @@ void finish_results(const ConvolutionShape &s, const DirectSums direct, const Ep
                       if (!is_finite(total)) {
 #pragma unroll 1
                           for (size_t lane = 0; lane < pack.size; lane++)
-                              y[i + lane] = direct.gathered({at.image, at.y, at.x, at.channel + lane});
-                          pack = pack.at(y + i);
+                              y[i + lane] = direct.forward({at.image, at.y, at.x, at.channel + lane});
+                          pack = pack.load(y + i);
                       }
-                      const auto added = epilogue.addend ? pack.at(epilogue.addend + i) : pack;
+                      const auto added = epilogue.addend ? pack.load(epilogue.addend + i) : pack;
                       for (size_t lane = 0; lane < pack.size; lane++)
                           pack[lane] = epilogue(epilogue.of(at.channel + lane), pack[lane], added[lane]);
-                      pack.put(y + i);
+                      pack.store(y + i);
                   });
 }
 
-void finish_weights(const ConvolutionShape &s, const DirectSums direct) {
+void finish_weights(const ConvolutionShape &s, const DirectConvolution direct) {
     float *dw = const_cast<float *>(direct.w);
     const Positions positions({s.taps(), 1, s.inputs()});
     for_each(s.result.channels * s.patch(), [=] __device__(size_t i) {
         if (is_finite(dw[i]))
             return;
         const Position at = positions[i];
-        dw[i] = direct.weighed(at.image, at.x, at.channel);
+        dw[i] = direct.weight_gradient(at.image, at.x, at.channel);
     });
 }
 
 } // namespace
 
-bool convolve_with_winograd(Direction pass, const ConvolutionShape &s, const float *x, const float *w,
-                            const float *y, const Epilogue &epilogue) {
+bool winograd_convolution(Direction pass, const ConvolutionShape &s, const float *x, const float *w,
+                          const float *y, const Epilogue &epilogue) {
     const mpsnn_geometry &g = s.geometry;
     const mpsnn_window &k = g.window;
     if (s.groups > 1 || std::min(s.inputs(), s.outputs()) < 16 || k.kernel_height != k.kernel_width ||

@@ -4,52 +4,54 @@
 // in runs of four if it has quads. Every index is below Divisor::limit.
 #pragma once
 
-#include "cuda/ops/elements.cuh"
+#include "cuda/ops/elementwise.cuh"
 #include "formulas/statistics.h"
 
 namespace engine::cuda {
 
 // Each index may have two levels: runs of `length` with one step inside them, and another from run to run.
 struct Strided {
-    static Strided plain(const float *data, size_t row_step, size_t group_step = 0) {
-        Strided s{const_cast<float *>(data), ptrdiff_t(group_step)};
-        s.outer_step = ptrdiff_t(row_step);
+    static Strided plain(const float *data, size_t row_stride, size_t group_stride = 0) {
+        Strided s{const_cast<float *>(data), ptrdiff_t(group_stride)};
+        s.outer_stride = ptrdiff_t(row_stride);
         return s;
     }
-    bool is_plain() const { return outer_run.value == whole && inner_run.value == whole; }
+    bool is_plain() const { return outer_run.value == unbounded && inner_run.value == unbounded; }
     // For this many inner indices.
-    bool has_quads(size_t inner_count) const {
-        return cuda::has_quads(
-            inner_count | size_t(group_step | outer_step | outer_leap | inner_leap) | inner_run.value, data);
+    bool can_vectorize(size_t inner_count) const {
+        return cuda::can_vectorize(
+            inner_count | size_t(group_stride | outer_stride | outer_run_stride | inner_run_stride) |
+                inner_run.value,
+            data);
     }
 
     using Outer = float *;
     using Inner = ptrdiff_t;
     __device__ Outer outer(uint32_t group, uint32_t index) const {
-        const uint32_t within = outer_run.take(index);
-        return data + group * group_step + index * outer_leap + within * outer_step;
+        const uint32_t within = outer_run.divmod(index);
+        return data + group * group_stride + index * outer_run_stride + within * outer_stride;
     }
     __device__ Inner inner(uint32_t index) const {
-        const uint32_t within = inner_run.take(index);
-        return index * inner_leap + within;
+        const uint32_t within = inner_run.divmod(index);
+        return index * inner_run_stride + within;
     }
     __device__ float *address(Outer start, Inner offset) const { return start + offset; }
 
-    static constexpr size_t whole = Divisor::limit - 4;
+    static constexpr size_t unbounded = Divisor::limit - 4;
     float *data;
-    ptrdiff_t group_step, outer_step = 0, outer_leap = 0, inner_leap = 0;
-    Divisor outer_run{whole}, inner_run{whole};
+    ptrdiff_t group_stride, outer_stride = 0, outer_run_stride = 0, inner_run_stride = 0;
+    Divisor outer_run{unbounded}, inner_run{unbounded};
 };
 
 // One axis of the patches: pixel i, tap j reads position (i * stride - before + j * dilation) / spacing, if
 // that is a whole number.
-struct Sweep {
-    __device__ bool settle(int &position, bool clamps) const {
+struct Im2colAxis {
+    __device__ bool resolve(int &position, bool clamps) const {
         if (clamps)
             position = position < 0 ? 0 : position < extent ? position : extent - 1;
         if (spacing.value > 1 && position >= 0) {
-            auto whole = uint32_t(position);
-            position = spacing.take(whole) ? -1 : int(whole);
+            auto quotient = uint32_t(position);
+            position = spacing.divmod(quotient) ? -1 : int(quotient);
         }
         return uint32_t(position) < uint32_t(extent);
     }
@@ -60,8 +62,8 @@ struct Sweep {
 
 // The outer index counts the pixels of a batch, and the inner one a window's taps and then a group's
 // channels.
-struct Patches {
-    bool has_quads(size_t) const { return cuda::has_quads(inputs.value, data); }
+struct Im2col {
+    bool can_vectorize(size_t) const { return cuda::can_vectorize(inputs.value, data); }
 
     struct Outer {
         const float *image;
@@ -72,18 +74,18 @@ struct Patches {
         uint32_t channel;
     };
     __device__ Outer outer(uint32_t group, uint32_t index) const {
-        const int x = int(width.take(index)), y = int(height.take(index));
+        const int x = int(width.divmod(index)), y = int(height.divmod(index));
         return {data + index * image_floats + group * inputs.value, x * across.stride - across.before,
                 y * down.stride - down.before};
     }
     __device__ Inner inner(uint32_t index) const {
-        const uint32_t channel = inputs.take(index), column = kernel_width.take(index);
+        const uint32_t channel = inputs.divmod(index), column = kernel_width.divmod(index);
         return {int(column) * across.dilation, int(index) * down.dilation, channel};
     }
     // Null for a zero.
     __device__ const float *address(const Outer &pixel, const Inner &tap) const {
         int x = pixel.x + tap.x, y = pixel.y + tap.y;
-        const bool is_inside = across.settle(x, clamps) & down.settle(y, clamps);
+        const bool is_inside = across.resolve(x, clamps) & down.resolve(y, clamps);
         return is_inside ? pixel.image + (uint64_t{uint32_t(y * across.extent + x)} * channels + tap.channel)
                          : nullptr;
     }
@@ -91,7 +93,7 @@ struct Patches {
     const float *data;
     size_t image_floats;
     Divisor width, height, kernel_width, inputs;
-    Sweep across, down;
+    Im2colAxis across, down;
     uint32_t channels, clamps;
 };
 
@@ -138,7 +140,7 @@ struct Gemm {
          const Epilogue &its_epilogue = {})
         : groups(uint32_t(its_groups)), rows(uint32_t(its_rows)), columns(uint32_t(its_columns)),
           depth(uint32_t(its_depth)), result(its_result), epilogue(its_epilogue) {
-        if (std::max({its_groups, its_rows, its_columns, its_depth}) > Strided::whole - 1024)
+        if (std::max({its_groups, its_rows, its_columns, its_depth}) > Strided::unbounded - 1024)
             throw ValueError{
                 "a product has more than 2^31 rows, columns or terms, which is a GPU's limit; use "
                 "a smaller batch"};
@@ -152,63 +154,67 @@ struct Gemm {
     template <class Floats>
     __device__ void store(uint32_t group, uint32_t row, uint32_t column, Floats sums) const {
         float *to = result.address(result.outer(group, row), result.inner(column));
-        const Floats added = epilogue.addend ? sums.at(epilogue.addend + (to - result.data)) : sums;
+        const Floats added = epilogue.addend ? sums.load(epilogue.addend + (to - result.data)) : sums;
         for (size_t lane = 0; lane < sums.size; lane++)
             sums[lane] =
                 epilogue(epilogue.of(size_t{group} * columns + column + lane), sums[lane], added[lane]);
-        sums.put(to);
+        sums.store(to);
     }
-    bool result_has_quads() const { return result.has_quads(columns) && has_quads(0, epilogue.addend); }
+    bool vectorizes_result() const {
+        return result.can_vectorize(columns) && can_vectorize(0, epilogue.addend);
+    }
 
     // Our kernels can cut a product up in a few ways, which only a timing can choose among.
-    static constexpr size_t cuts = 4;
-    Gemm cut_in(size_t way) const {
+    static constexpr size_t config_count = 4;
+    Gemm with_config(size_t its_config) const {
         Gemm other = *this;
-        other.cut = uint32_t(way);
+        other.config = uint32_t(its_config);
         return other;
     }
 
     uint32_t groups, rows, columns, depth;
-    uint32_t cut = 0, refuses_tf32 = false;
+    uint32_t config = 0, forbids_tf32 = false;
     Strided result;
     Epilogue epilogue;
 };
 
 // A factor, and which of its indices the product sums over.
-template <class Rule, bool its_inner_is_summed>
-struct Factor {
-    static constexpr bool inner_is_summed = its_inner_is_summed;
+template <class Layout, bool its_is_k_major>
+struct GemmOperand {
+    static constexpr bool is_k_major = its_is_k_major;
     // `index` is the row of the left factor, or the column of the right one.
-    __device__ float at(uint32_t group, uint32_t index, uint32_t term) const {
-        const float *address = rule.address(rule.outer(group, inner_is_summed ? index : term),
-                                            rule.inner(inner_is_summed ? term : index));
+    __device__ float at(uint32_t group, uint32_t index, uint32_t k) const {
+        const float *address =
+            layout.address(layout.outer(group, is_k_major ? index : k), layout.inner(is_k_major ? k : index));
         return address ? *address : 0;
     }
-    Rule rule;
+    Layout layout;
 };
-template <class Rule>
-using AlongInner = Factor<Rule, true>;
-template <class Rule>
-using AlongOuter = Factor<Rule, false>;
+template <class Layout>
+using KMajor = GemmOperand<Layout, true>;
+template <class Layout>
+using MNMajor = GemmOperand<Layout, false>;
 
 // With our own kernels.
-void multiply(const Gemm &gemm, const AlongInner<Patches> &a, const AlongInner<Strided> &b);
-void multiply(const Gemm &gemm, const AlongInner<Patches> &a, const AlongOuter<Strided> &b);
-void multiply(const Gemm &gemm, const AlongOuter<Strided> &a, const AlongOuter<Patches> &b);
+void run_gemm(const Gemm &gemm, const KMajor<Im2col> &a, const KMajor<Strided> &b);
+void run_gemm(const Gemm &gemm, const KMajor<Im2col> &a, const MNMajor<Strided> &b);
+void run_gemm(const Gemm &gemm, const MNMajor<Strided> &a, const MNMajor<Im2col> &b);
 
 // With those or with cuBLAS. A factor that is not turned has its rows along the outer index.
-void multiply(const Gemm &gemm, const Strided &a, bool is_a_turned, const Strided &b, bool is_b_turned);
+void run_gemm(const Gemm &gemm, const Strided &a, bool is_a_transposed, const Strided &b,
+              bool is_b_transposed);
 
 // Calls multiply_with(ending). Any neuron but a ReLU takes a pass of its own, as does a format that clamps.
-template <class Multiply>
+template <class RunGemm>
 void with_neuron(const std::optional<mpsnn_neuron> &neuron, Epilogue epilogue, const Tensor &out,
-                 const Multiply &multiply_with) {
-    const bool is_apart = (neuron && neuron->type != MPSNN_NEURON_RELU) || out.format < MPSNN_FORMAT_FLOAT16;
-    epilogue.has_relu = neuron && !is_apart;
+                 const RunGemm &run_with_epilogue) {
+    const bool needs_own_pass =
+        (neuron && neuron->type != MPSNN_NEURON_RELU) || out.format < MPSNN_FORMAT_FLOAT16;
+    epilogue.has_relu = neuron && !needs_own_pass;
     epilogue.slope = epilogue.has_relu ? neuron->a : 0;
-    epilogue.format = is_apart ? uint32_t{MPSNN_FORMAT_FLOAT32} : out.format;
-    multiply_with(epilogue);
-    if (is_apart)
+    epilogue.format = needs_own_pass ? uint32_t{MPSNN_FORMAT_FLOAT32} : out.format;
+    run_with_epilogue(epilogue);
+    if (needs_own_pass)
         apply_neuron(neuron.value_or(mpsnn_neuron{}), out.data, nullptr, out);
 }
 

@@ -7,57 +7,66 @@ namespace engine::cuda {
 namespace {
 
 template <class A>
-void multiply_by(const Gemm &gemm, const A &a, const Strided &b, bool is_b_turned) {
-    is_b_turned ? multiply_any(gemm, a, AlongInner<Strided>{b})
-                : multiply_any(gemm, a, AlongOuter<Strided>{b});
+void dispatch_on_b(const Gemm &gemm, const A &a, const Strided &b, bool is_b_transposed) {
+    is_b_transposed ? dispatch_gemm(gemm, a, KMajor<Strided>{b})
+                    : dispatch_gemm(gemm, a, MNMajor<Strided>{b});
 }
 
 } // namespace
 
-void apply_epilogue(const Gemm &given) {
-    const Gemm p = given;
-    const Divisor columns(p.columns), groups(p.groups);
-    if (p.epilogue.is_empty())
+void apply_epilogue(const Gemm &its_gemm) {
+    const Gemm gemm = its_gemm;
+    const Divisor columns(gemm.columns), groups(gemm.groups);
+    if (gemm.epilogue.is_empty())
         return;
-    for_each_pack(
-        size_t{p.rows} * p.groups * p.columns, p.result_has_quads(), [=] __device__(size_t row, auto pack) {
-            const auto column = uint32_t(columns.take(row)), group = uint32_t(groups.take(row));
-            p.store(group, uint32_t(row), column,
-                    pack.at(p.result.address(p.result.outer(group, uint32_t(row)), p.result.inner(column))));
-        });
+    for_each_pack(size_t{gemm.rows} * gemm.groups * gemm.columns, gemm.vectorizes_result(),
+                  [=] __device__(size_t row, auto pack) {
+                      const auto column = uint32_t(columns.divmod(row)), group = uint32_t(groups.divmod(row));
+                      gemm.store(group, uint32_t(row), column,
+                                 pack.load(gemm.result.address(gemm.result.outer(group, uint32_t(row)),
+                                                               gemm.result.inner(column))));
+                  });
 }
 
-void multiply(const Gemm &p, const Strided &a, bool is_a_turned, const Strided &b, bool is_b_turned) {
-    const auto with_own_kernel = [&](size_t way) {
-        is_a_turned ? multiply_by(p.cut_in(way), AlongOuter<Strided>{a}, b, is_b_turned)
-                    : multiply_by(p.cut_in(way), AlongInner<Strided>{a}, b, is_b_turned);
+void run_gemm(const Gemm &gemm, const Strided &a, bool is_a_transposed, const Strided &b,
+              bool is_b_transposed) {
+    const auto with_own_kernel = [&](size_t algorithm) {
+        is_a_transposed ? dispatch_on_b(gemm.with_config(algorithm), MNMajor<Strided>{a}, b, is_b_transposed)
+                        : dispatch_on_b(gemm.with_config(algorithm), KMajor<Strided>{a}, b, is_b_transposed);
         return true;
     };
-    if (!Recorder::is_worth_timing(p.flops()))
+    if (!Recorder::should_autotune(gemm.flops()))
         return void(with_own_kernel(0));
-    if (p.epilogue.addend == p.result.data) { // a way that is timed must not read what it writes
-        const size_t span = (p.groups - 1) * size_t(p.result.group_step) +
-                            (p.rows - 1) * size_t(p.result.outer_step) + p.columns;
+    if (gemm.epilogue.addend == gemm.result.data) { // a way that is timed must not read what it writes
+        const size_t span = (gemm.groups - 1) * size_t(gemm.result.group_stride) +
+                            (gemm.rows - 1) * size_t(gemm.result.outer_stride) + gemm.columns;
         const Workspace old(span);
-        copy_rounded(p.result.data, old, span, MPSNN_FORMAT_FLOAT32);
-        Gemm apart = p;
-        apart.epilogue.addend = old;
-        return multiply(apart, a, is_a_turned, b, is_b_turned);
+        copy_rounded(gemm.result.data, old, span, MPSNN_FORMAT_FLOAT32);
+        Gemm out_of_place = gemm;
+        out_of_place.epilogue.addend = old;
+        return run_gemm(out_of_place, a, is_a_transposed, b, is_b_transposed);
     }
-    const auto steps_of = [](const Strided &s) {
-        return PlainGemm::Steps{size_t(s.outer_step), size_t(s.group_step)};
+    const auto strides_of = [](const Strided &s) {
+        return PlainGemm::Strides{size_t(s.outer_stride), size_t(s.group_stride)};
     };
-    const PlainGemm plain{p.groups,           p.rows,
-                          p.columns,          p.depth,
-                          steps_of(a),        steps_of(b),
-                          steps_of(p.result), is_a_turned,
-                          is_b_turned,        settings().allows_tf32 && !p.refuses_tf32};
-    const bool is_plain = a.is_plain() && b.is_plain() && p.result.is_plain();
-    recorder().choose(key_of(plain, is_plain, p.epilogue.is_empty()), Gemm::cuts + is_plain, [&](size_t way) {
-        return way < Gemm::cuts
-                   ? with_own_kernel(way)
-                   : multiply_with_cublas(plain, a.data, b.data, p.result.data) && (apply_epilogue(p), true);
-    });
+    const PlainGemm plain{gemm.groups,
+                          gemm.rows,
+                          gemm.columns,
+                          gemm.depth,
+                          strides_of(a),
+                          strides_of(b),
+                          strides_of(gemm.result),
+                          is_a_transposed,
+                          is_b_transposed,
+                          settings().allows_tf32 && !gemm.forbids_tf32};
+    const bool is_plain = a.is_plain() && b.is_plain() && gemm.result.is_plain();
+    recorder().autotune(key_of(plain, is_plain, gemm.epilogue.is_empty()), Gemm::config_count + is_plain,
+                        [&](size_t algorithm) {
+                            return algorithm < Gemm::config_count
+                                       ? with_own_kernel(algorithm)
+                                       : cublas_gemm(plain, a.data, b.data, gemm.result.data) &&
+                                             (apply_epilogue(gemm), true);
+                        });
 }
 
 } // namespace engine::cuda

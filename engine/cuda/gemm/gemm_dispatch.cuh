@@ -2,22 +2,22 @@
 #pragma once
 
 #include "cuda/gemm/gemm.cuh"
-#include "tiles.cuh"
+#include "gemm_tiled.cuh"
 
 namespace engine::cuda {
 
 // Narrow groups would leave a tile empty, so there neighbouring threads take neighbouring groups.
-constexpr size_t widest_narrow_group = 4;
+constexpr size_t max_narrow_group = 4;
 
 template <class A, class B>
-void multiply_one_by_one(const Gemm p, const A a, const B b) {
-    const Divisor columns(p.columns), groups(p.groups);
-    for_each(size_t{p.rows} * p.groups * p.columns, [=] __device__(size_t row) {
-        const auto column = uint32_t(columns.take(row)), group = uint32_t(groups.take(row));
+void thread_per_entry_gemm(const Gemm gemm, const A a, const B b) {
+    const Divisor columns(gemm.columns), groups(gemm.groups);
+    for_each(size_t{gemm.rows} * gemm.groups * gemm.columns, [=] __device__(size_t row) {
+        const auto column = uint32_t(columns.divmod(row)), group = uint32_t(groups.divmod(row));
         float sum = 0;
-        for (uint32_t term = 0; term < p.depth; term++)
-            sum += a.at(group, uint32_t(row), term) * b.at(group, column, term);
-        p.store(group, uint32_t(row), column, sum);
+        for (uint32_t k = 0; k < gemm.depth; k++)
+            sum += a.at(group, uint32_t(row), k) * b.at(group, column, k);
+        gemm.store(group, uint32_t(row), column, sum);
     });
 }
 
@@ -25,9 +25,9 @@ struct Entry {
     uint32_t group, row, column;
 };
 
-struct Entries {
+struct EntryIndexer {
     __device__ Entry operator()(size_t, size_t index) const {
-        const auto row = uint32_t(rows.take(index)), group = uint32_t(groups.take(index));
+        const auto row = uint32_t(rows.divmod(index)), group = uint32_t(groups.divmod(index));
         return {group, row, uint32_t(index)};
     }
     Divisor rows, groups;
@@ -35,27 +35,27 @@ struct Entries {
 
 // The same for few entries with many terms.
 template <class A, class B>
-void multiply_as_sums(const Gemm p, const A a, const B b) {
-    const Entries entries{p.rows, p.groups};
+void column_sum_gemm(const Gemm gemm, const A a, const B b) {
+    const EntryIndexer entries{gemm.rows, gemm.groups};
     sum_columns(
-        1, p.depth, size_t{p.rows} * p.groups * p.columns, entries,
-        [=] __device__(const Entry &e, size_t term) {
-            return Pair{a.at(e.group, e.row, uint32_t(term)) * b.at(e.group, e.column, uint32_t(term)), 0};
+        1, gemm.depth, size_t{gemm.rows} * gemm.groups * gemm.columns, entries,
+        [=] __device__(const Entry &e, size_t k) {
+            return Pair{a.at(e.group, e.row, uint32_t(k)) * b.at(e.group, e.column, uint32_t(k)), 0};
         },
         [=] __device__(size_t, size_t index, double sum, double) {
             const Entry e = entries(0, index);
-            p.store(e.group, e.row, e.column, float(sum));
+            gemm.store(e.group, e.row, e.column, float(sum));
         });
 }
 
 template <class A, class B>
-void multiply_any(const Gemm &p, const A &a, const B &b) {
-    if constexpr (A::inner_is_summed) {
-        if (p.groups > 1 && p.columns <= widest_narrow_group)
-            return multiply_one_by_one(p, a, b);
-    } else if (p.groups > 1 && p.rows <= widest_narrow_group)
-        return multiply_as_sums(p, a, b);
-    multiply_in_tiles(p, a, b);
+void dispatch_gemm(const Gemm &gemm, const A &a, const B &b) {
+    if constexpr (A::is_k_major) {
+        if (gemm.groups > 1 && gemm.columns <= max_narrow_group)
+            return thread_per_entry_gemm(gemm, a, b);
+    } else if (gemm.groups > 1 && gemm.rows <= max_narrow_group)
+        return column_sum_gemm(gemm, a, b);
+    tiled_gemm(gemm, a, b);
 }
 
 } // namespace engine::cuda

@@ -3,14 +3,14 @@
 
 namespace engine::cuda {
 
-void multiply(const Gemm &gemm, const AlongInner<Patches> &a, const AlongInner<Strided> &b) {
-    multiply_any(gemm, a, b);
+void run_gemm(const Gemm &gemm, const KMajor<Im2col> &a, const KMajor<Strided> &b) {
+    dispatch_gemm(gemm, a, b);
 }
-void multiply(const Gemm &gemm, const AlongInner<Patches> &a, const AlongOuter<Strided> &b) {
-    multiply_any(gemm, a, b);
+void run_gemm(const Gemm &gemm, const KMajor<Im2col> &a, const MNMajor<Strided> &b) {
+    dispatch_gemm(gemm, a, b);
 }
-void multiply(const Gemm &gemm, const AlongOuter<Strided> &a, const AlongOuter<Patches> &b) {
-    multiply_any(gemm, a, b);
+void run_gemm(const Gemm &gemm, const MNMajor<Strided> &a, const MNMajor<Im2col> &b) {
+    dispatch_gemm(gemm, a, b);
 }
 
 } // namespace engine::cuda

@@ -16,10 +16,10 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // The oldest that the PTX is for, as 10 * major + minor.
-constexpr int oldest_card = MPSNN_OLDEST_CARD;
+constexpr int min_compute_capability = MPSNN_MIN_COMPUTE_CAPABILITY;
 
 bool forked = false;
-std::atomic<int> calls_under_way{0};
+std::atomic<int> active_calls{0};
 std::atomic<std::thread::id> exiting_thread{};
 int (*get_context)(void **) = nullptr;
 int (*set_context)(void *) = nullptr;
@@ -37,51 +37,51 @@ void check(cudaError_t status) {
 void close_runtime() {
     exiting_thread = std::this_thread::get_id();
     for (const auto end = Clock::now() + std::chrono::seconds(10);
-         !forked && calls_under_way > 0 && Clock::now() < end;)
+         !forked && active_calls > 0 && Clock::now() < end;)
         usleep(200);
 }
 
 // Surrounds every call. It gives the thread back its context, which may be PyTorch's on another card.
-class Selected {
+class DeviceGuard {
 public:
-    explicit Selected(int card) {
+    explicit DeviceGuard(int gpu_index) {
         if (depth_++ > 0)
             return;
-        calls_under_way++;
+        active_calls++;
         if (const auto exiting = exiting_thread.load();
             exiting != std::thread::id() && exiting != std::this_thread::get_id())
-            for (calls_under_way--;;)
+            for (active_calls--;;)
                 pause();
-        get_context(&before_);
-        cudaSetDevice(card); // the call that follows reports a failure
+        get_context(&saved_context_);
+        cudaSetDevice(gpu_index); // the call that follows reports a failure
     }
-    Selected(const Selected &) = delete;
-    ~Selected() {
+    DeviceGuard(const DeviceGuard &) = delete;
+    ~DeviceGuard() {
         if (--depth_ > 0)
             return;
-        if (before_)
-            set_context(before_);
-        calls_under_way--;
+        if (saved_context_)
+            set_context(saved_context_);
+        active_calls--;
     }
 
 private:
     static inline thread_local int depth_ = 0;
-    void *before_ = nullptr;
+    void *saved_context_ = nullptr;
 };
 
 class CudaGraph final : public Graph {
 public:
-    CudaGraph(int card, cudaStream_t stream) : card_(card), stream_(stream) {}
+    CudaGraph(int gpu_index, cudaStream_t stream) : gpu_index_(gpu_index), stream_(stream) {}
     ~CudaGraph() override {
-        const Selected selected(card_);
-        if (runnable)
-            cudaGraphExecDestroy(runnable);
+        const DeviceGuard guard(gpu_index_);
+        if (executable)
+            cudaGraphExecDestroy(executable);
         if (captured)
             cudaGraphDestroy(captured);
     }
 
     void set_argument(size_t index, const Launch &launch, std::string_view argument) override {
-        const Selected selected(card_);
+        const DeviceGuard guard(gpu_index_);
         void *arguments[] = {const_cast<char *>(argument.data())};
         const cudaKernelNodeParams parameters{const_cast<void *>(launch.kernel),
                                               launch.blocks,
@@ -89,36 +89,36 @@ public:
                                               launch.shared_bytes,
                                               arguments,
                                               nullptr};
-        check(cudaGraphExecKernelNodeSetParams(runnable, nodes[index], &parameters));
+        check(cudaGraphExecKernelNodeSetParams(executable, nodes[index], &parameters));
     }
     void launch() override {
-        const Selected selected(card_);
-        check(cudaGraphLaunch(runnable, stream_));
+        const DeviceGuard guard(gpu_index_);
+        check(cudaGraphLaunch(executable, stream_));
     }
 
     cudaGraph_t captured = nullptr;
-    cudaGraphExec_t runnable = nullptr;
+    cudaGraphExec_t executable = nullptr;
     std::vector<cudaGraphNode_t> nodes;
 
 private:
-    int card_;
+    int gpu_index_;
     cudaStream_t stream_;
 };
 
 class CudaStream final : public Stream {
 public:
-    explicit CudaStream(const Card &card) : card_(card.index), most_shared_bytes_(card.most_shared_bytes) {
-        const Selected selected(card_);
-        for (cudaStream_t *stream : {&stream_, &for_capture_})
+    explicit CudaStream(const GpuInfo &gpu) : gpu_index_(gpu.index), max_shared_bytes_(gpu.max_shared_bytes) {
+        const DeviceGuard guard(gpu_index_);
+        for (cudaStream_t *stream : {&stream_, &capture_stream_})
             check(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking));
-        check(cudaEventCreateWithFlags(&mark_, cudaEventDisableTiming));
+        check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming));
         for (cudaEvent_t &event : timers_)
             check(cudaEventCreate(&event));
         std::atexit(close_runtime);
     }
 
     void *allocate(size_t length, bool is_pinned) override {
-        const Selected selected(card_);
+        const DeviceGuard guard(gpu_index_);
         void *block = nullptr;
         const cudaError_t status =
             is_pinned ? cudaHostAlloc(&block, length, cudaHostAllocDefault) : cudaMalloc(&block, length);
@@ -128,20 +128,20 @@ public:
         return block;
     }
     void free(void *block, bool is_pinned) noexcept override {
-        const Selected selected(card_);
+        const DeviceGuard guard(gpu_index_);
         is_pinned ? cudaFreeHost(block) : cudaFree(block);
     }
     void upload(void *to, const void *from, size_t length) override {
-        const Selected selected(card_);
+        const DeviceGuard guard(gpu_index_);
         check(from ? cudaMemcpyAsync(to, from, length, cudaMemcpyHostToDevice, stream_)
                    : cudaMemsetAsync(to, 0, length, stream_));
     }
 
     void launch(const Launch &launch, std::string_view argument) override {
-        const Selected selected(card_);
+        const DeviceGuard guard(gpu_index_);
         if (launch.shared_bytes > 48 << 10)
             check(cudaFuncSetAttribute(launch.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                       static_cast<int>(most_shared_bytes_)));
+                                       static_cast<int>(max_shared_bytes_)));
         cudaLaunchAttribute cluster{};
         cluster.id = cudaLaunchAttributeClusterDimension;
         cluster.val.clusterDim = {launch.cluster, 1, 1};
@@ -155,38 +155,38 @@ public:
         const cudaGraphNode_t *last = nullptr;
         size_t count = 0;
 #if CUDART_VERSION >= 13000
-        check(cudaStreamGetCaptureInfo(for_capture_, &status, nullptr, nullptr, &last, nullptr, &count));
+        check(cudaStreamGetCaptureInfo(capture_stream_, &status, nullptr, nullptr, &last, nullptr, &count));
 #else
-        check(cudaStreamGetCaptureInfo(for_capture_, &status, nullptr, nullptr, &last, &count));
+        check(cudaStreamGetCaptureInfo(capture_stream_, &status, nullptr, nullptr, &last, &count));
 #endif
         capturing_->nodes.push_back(last[0]);
     }
     void call(const std::function<void(void *)> &library) override {
-        const Selected selected(card_);
+        const DeviceGuard guard(gpu_index_);
         library(target());
     }
     std::unique_ptr<Graph> capture(const std::function<void()> &launches) override {
-        const Selected selected(card_);
-        auto graph = std::make_unique<CudaGraph>(card_, stream_);
+        const DeviceGuard guard(gpu_index_);
+        auto graph = std::make_unique<CudaGraph>(gpu_index_, stream_);
         // Relaxed, and on a stream of its own, because other threads go on allocating and uploading.
-        check(cudaStreamBeginCapture(for_capture_, cudaStreamCaptureModeRelaxed));
+        check(cudaStreamBeginCapture(capture_stream_, cudaStreamCaptureModeRelaxed));
         capturing_ = graph.get();
         try {
             launches();
         } catch (...) {
             capturing_ = nullptr;
-            cudaStreamEndCapture(for_capture_, &graph->captured);
+            cudaStreamEndCapture(capture_stream_, &graph->captured);
             cudaGetLastError();
             throw;
         }
         capturing_ = nullptr;
-        check(cudaStreamEndCapture(for_capture_, &graph->captured));
-        check(cudaGraphInstantiate(&graph->runnable, graph->captured, 0));
+        check(cudaStreamEndCapture(capture_stream_, &graph->captured));
+        check(cudaGraphInstantiate(&graph->executable, graph->captured, 0));
         return graph;
     }
     bool has_clusters(const void *kernel) override {
         if (ptx_version_ == 0) { // all kernels have the same
-            const Selected selected(card_);
+            const DeviceGuard guard(gpu_index_);
             cudaFuncAttributes attributes{};
             check(cudaFuncGetAttributes(&attributes, kernel));
             ptx_version_ = attributes.ptxVersion;
@@ -194,26 +194,26 @@ public:
         return ptx_version_ >= 90;
     }
 
-    void mark() override {
-        const Selected selected(card_);
-        check(cudaEventRecord(mark_, stream_));
-        marked_at_ = Clock::now();
+    void record_event() override {
+        const DeviceGuard guard(gpu_index_);
+        check(cudaEventRecord(event_, stream_));
+        recorded_at_ = Clock::now();
     }
     // It spins through a short step, which a sleep would delay, and then naps for a share of the time so far.
-    bool has_passed_mark(double seconds) override {
+    bool wait_for_event(double seconds) override {
         for (const auto start = Clock::now();;) {
             if (const cudaError_t status = query(); status != cudaErrorNotReady)
                 return check(status), true;
             const auto now = Clock::now();
             if (std::chrono::duration<double>(now - start).count() >= seconds)
                 return false;
-            if (now - marked_at_ > std::chrono::milliseconds(3))
+            if (now - recorded_at_ > std::chrono::milliseconds(3))
                 std::this_thread::sleep_for(
-                    std::min<Clock::duration>((now - marked_at_) / 200, std::chrono::milliseconds(2)));
+                    std::min<Clock::duration>((now - recorded_at_) / 200, std::chrono::milliseconds(2)));
         }
     }
-    double seconds_of(Graph &graph) override {
-        const Selected selected(card_);
+    double time_graph(Graph &graph) override {
+        const DeviceGuard guard(gpu_index_);
         check(cudaEventRecord(timers_[0], stream_));
         graph.launch();
         check(cudaEventRecord(timers_[1], stream_));
@@ -224,27 +224,27 @@ public:
     }
 
 private:
-    cudaStream_t target() const { return capturing_ ? for_capture_ : stream_; }
+    cudaStream_t target() const { return capturing_ ? capture_stream_ : stream_; }
     cudaError_t query() const {
-        const Selected selected(card_);
-        return cudaEventQuery(mark_);
+        const DeviceGuard guard(gpu_index_);
+        return cudaEventQuery(event_);
     }
 
-    int card_;
+    int gpu_index_;
     int ptx_version_ = 0;
-    size_t most_shared_bytes_;
-    cudaStream_t stream_ = nullptr, for_capture_ = nullptr;
-    cudaEvent_t mark_ = nullptr, timers_[2] = {};
-    Clock::time_point marked_at_;
+    size_t max_shared_bytes_;
+    cudaStream_t stream_ = nullptr, capture_stream_ = nullptr;
+    cudaEvent_t event_ = nullptr, timers_[2] = {};
+    Clock::time_point recorded_at_;
     CudaGraph *capturing_ = nullptr;
 };
 
 } // namespace
 
-std::vector<Card> find_cards(std::string &trouble) {
+std::vector<GpuInfo> find_gpus(std::string &error) {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
     if (!driver) {
-        trouble = "there is no NVIDIA driver (libcuda.so.1)";
+        error = "there is no NVIDIA driver (libcuda.so.1)";
         return {};
     }
     get_context = reinterpret_cast<decltype(get_context)>(dlsym(driver, "cuCtxGetCurrent"));
@@ -252,25 +252,26 @@ std::vector<Card> find_cards(std::string &trouble) {
     pthread_atfork(nullptr, nullptr, [] { forked = true; });
     int count = 0;
     const cudaError_t status = cudaGetDeviceCount(&count);
-    trouble = std::string("CUDA reports: ") +
-              cudaGetErrorString(status == cudaSuccess ? cudaErrorNoDevice : status);
-    std::vector<Card> cards;
+    error = std::string("CUDA reports: ") +
+            cudaGetErrorString(status == cudaSuccess ? cudaErrorNoDevice : status);
+    std::vector<GpuInfo> gpus;
     for (int index = 0; status == cudaSuccess && index < count; index++) {
         cudaDeviceProp p{};
         if (cudaGetDeviceProperties(&p, index) != cudaSuccess)
             continue;
-        if (10 * p.major + p.minor >= oldest_card)
-            cards.push_back({index, p.name, p.totalGlobalMem, static_cast<size_t>(p.multiProcessorCount),
-                             p.sharedMemPerBlockOptin});
+        if (10 * p.major + p.minor >= min_compute_capability)
+            gpus.push_back({index, p.name, p.totalGlobalMem, static_cast<size_t>(p.multiProcessorCount),
+                            p.sharedMemPerBlockOptin});
         else
-            trouble = std::string(p.name) + " is older than this build's compute capability, " +
-                      std::to_string(oldest_card / 10) + "." + std::to_string(oldest_card % 10);
+            error = std::string(p.name) + " is older than this build's compute capability, " +
+                    std::to_string(min_compute_capability / 10) + "." +
+                    std::to_string(min_compute_capability % 10);
     }
-    return cards;
+    return gpus;
 }
 
 bool is_forked_child() { return forked; }
 
-std::unique_ptr<Stream> Stream::open(const Card &card) { return std::make_unique<CudaStream>(card); }
+std::unique_ptr<Stream> Stream::open(const GpuInfo &gpu) { return std::make_unique<CudaStream>(gpu); }
 
 } // namespace engine::cuda

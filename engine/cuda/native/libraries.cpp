@@ -21,13 +21,14 @@ void *load(const std::string &file, std::initializer_list<const char *> wheel_fo
         return nullptr;
     void *library = dlopen(file.c_str(), RTLD_NOW);
     Dl_info info{};
-    dladdr(reinterpret_cast<void *>(&multiply_with_cublas), &info);
-    const std::string own = info.dli_fname ? info.dli_fname : "";
+    dladdr(reinterpret_cast<void *>(&cublas_gemm), &info);
+    const std::string engine_path = info.dli_fname ? info.dli_fname : "";
     for (const char *folder : wheel_folders)
         if (!library)
-            library = dlopen(
-                (own.substr(0, own.rfind('/') + 1) + "../../nvidia/" + folder + "/lib/" + file).c_str(),
-                RTLD_NOW);
+            library = dlopen((engine_path.substr(0, engine_path.rfind('/') + 1) + "../../nvidia/" + folder +
+                              "/lib/" + file)
+                                 .c_str(),
+                             RTLD_NOW);
     return library;
 }
 
@@ -56,22 +57,23 @@ void call(void *library, const char *name, Arguments... arguments) {
 }
 
 // How cuDNN knows one pass of one shape.
-struct Described {
+struct CudnnDescriptors {
     Handle x = nullptr, w = nullptr, y = nullptr, convolution = nullptr;
-    std::optional<size_t> room[cudnn_ways]; // the bytes that each way works in, if it can do the pass
+    std::optional<size_t>
+        workspace_bytes[cudnn_algorithm_count]; // the bytes that each way works in, if it can do the pass
 };
 
 // One GPU's. Only its running work touches them.
 struct Handles {
     Handle blas = nullptr, dnn = nullptr;
-    std::map<std::string, Described> passes;
+    std::map<std::string, CudnnDescriptors> passes;
 };
 
 Handles &handles() {
     static std::mutex &mutex = *new std::mutex;
     static auto &all = *new std::map<int, Handles>;
     const std::lock_guard lock(mutex);
-    return all[recorder().card.index];
+    return all[recorder().gpu.index];
 }
 
 bool open(void *library, const char *name, Handle &handle) {
@@ -82,11 +84,11 @@ bool open(void *library, const char *name, Handle &handle) {
 }
 
 // cuDNN's numbers for its implicit, explicit and Winograd algorithms. Its Fourier transforms round too much.
-constexpr int algorithms[3][cudnn_ways] = {{0, 1, 2, 6, 7}, {0, 1, -1, 4, 5}, {0, 1, 3, 5, -1}};
-constexpr size_t most_room = size_t{2} << 30;
+constexpr int cudnn_ids[3][cudnn_algorithm_count] = {{0, 1, 2, 6, 7}, {0, 1, -1, 4, 5}, {0, 1, 3, 5, -1}};
+constexpr size_t max_workspace_bytes = size_t{2} << 30;
 
 // cuDNN pads both sides alike, and counts in int.
-bool suits_cudnn(const ConvolutionShape &s) {
+bool cudnn_supports(const ConvolutionShape &s) {
     const mpsnn_geometry &g = s.geometry;
     const auto fits = [](size_t source, size_t result, int64_t before, size_t kernel, size_t stride,
                          size_t dilation) {
@@ -103,10 +105,10 @@ bool suits_cudnn(const ConvolutionShape &s) {
            fits(s.source.height, s.result.height, g.before_y, k.kernel_height, k.stride_y, k.dilation_y);
 }
 
-Described describe(Handle dnn, Direction pass, const ConvolutionShape &s) {
+CudnnDescriptors describe(Handle dnn, Direction pass, const ConvolutionShape &s) {
     constexpr int float32 = 0, channels_last = 1, correlation = 1, tf32_allowed = 0, float32_only = 3;
     const mpsnn_window &k = s.geometry.window;
-    Described d;
+    CudnnDescriptors d;
     for (const auto &[tensor, size] : {std::pair(&d.x, s.source), {&d.y, s.result}}) {
         call(cudnn(), "cudnnCreateTensorDescriptor", tensor);
         call(cudnn(), "cudnnSetTensor4dDescriptor", *tensor, channels_last, float32, int(s.batch),
@@ -122,72 +124,75 @@ Described describe(Handle dnn, Direction pass, const ConvolutionShape &s) {
     call(cudnn(), "cudnnSetConvolutionGroupCount", d.convolution, int(s.groups));
     call(cudnn(), "cudnnSetConvolutionMathType", d.convolution,
          settings().allows_tf32 ? tf32_allowed : float32_only);
-    for (size_t way = 0; way < cudnn_ways; way++) {
-        const int algorithm = algorithms[size_t(pass)][way];
-        size_t room = 0;
-        const auto asks = [&](const char *name, Handle a, Handle b, Handle c) {
-            return succeeds(cudnn(), name, dnn, a, b, d.convolution, c, algorithm, &room);
+    for (size_t algorithm = 0; algorithm < cudnn_algorithm_count; algorithm++) {
+        const int cudnn_id = cudnn_ids[size_t(pass)][algorithm];
+        size_t workspace_bytes = 0;
+        const auto query = [&](const char *name, Handle a, Handle b, Handle c) {
+            return succeeds(cudnn(), name, dnn, a, b, d.convolution, c, cudnn_id, &workspace_bytes);
         };
-        if (algorithm >= 0 &&
-            (pass == Direction::Forward ? asks("cudnnGetConvolutionForwardWorkspaceSize", d.x, d.w, d.y)
+        if (cudnn_id >= 0 &&
+            (pass == Direction::Forward ? query("cudnnGetConvolutionForwardWorkspaceSize", d.x, d.w, d.y)
              : pass == Direction::BackwardData
-                 ? asks("cudnnGetConvolutionBackwardDataWorkspaceSize", d.w, d.y, d.x)
-                 : asks("cudnnGetConvolutionBackwardFilterWorkspaceSize", d.x, d.y, d.w)) &&
-            room <= most_room)
-            d.room[way] = room;
+                 ? query("cudnnGetConvolutionBackwardDataWorkspaceSize", d.w, d.y, d.x)
+                 : query("cudnnGetConvolutionBackwardFilterWorkspaceSize", d.x, d.y, d.w)) &&
+            workspace_bytes <= max_workspace_bytes)
+            d.workspace_bytes[algorithm] = workspace_bytes;
     }
     return d;
 }
 
 } // namespace
 
-bool multiply_with_cublas(const PlainGemm &p, const float *a, const float *b, float *c) {
+bool cublas_gemm(const PlainGemm &gemm, const float *a, const float *b, float *c) {
     constexpr int float32_only = 0, tf32_allowed = 3;
-    constexpr size_t room = 32 << 20; // what NVIDIA advises for its largest cards
+    constexpr size_t workspace_bytes = 32 << 20; // what NVIDIA advises for its largest cards
     Handle &blas = handles().blas;
-    if (std::max({p.rows, p.columns, p.depth, p.a.row, p.b.row, p.c.row}) >= INT_MAX ||
+    if (std::max({gemm.rows, gemm.columns, gemm.depth, gemm.a.row, gemm.b.row, gemm.c.row}) >= INT_MAX ||
         !open(cublas(), "cublasCreate_v2", blas))
         return false;
-    const Workspace workspace(room / sizeof(float));
-    float *space = workspace;
-    recorder().call(key_of(p, a, b, c, space), [=](void *stream) {
+    const Workspace workspace(workspace_bytes / sizeof(float));
+    float *workspace_data = workspace;
+    recorder().call(key_of(gemm, a, b, c, workspace_data), [=](void *stream) {
         call(cublas(), "cublasSetStream_v2", blas, stream);
-        call(cublas(), "cublasSetWorkspace_v2", blas, space, room);
-        call(cublas(), "cublasSetMathMode", blas, p.allows_tf32 ? tf32_allowed : float32_only);
+        call(cublas(), "cublasSetWorkspace_v2", blas, workspace_data, workspace_bytes);
+        call(cublas(), "cublasSetMathMode", blas, gemm.allows_tf32 ? tf32_allowed : float32_only);
         // It goes by columns, so it is asked for the transpose.
-        if (p.groups == 1)
-            call(cublas(), "cublasSgemm_v2", blas, int(p.is_b_turned), int(p.is_a_turned), int(p.columns),
-                 int(p.rows), int(p.depth), &one, b, int(p.b.row), a, int(p.a.row), &zero, c, int(p.c.row));
+        if (gemm.groups == 1)
+            call(cublas(), "cublasSgemm_v2", blas, int(gemm.is_b_transposed), int(gemm.is_a_transposed),
+                 int(gemm.columns), int(gemm.rows), int(gemm.depth), &one, b, int(gemm.b.row), a,
+                 int(gemm.a.row), &zero, c, int(gemm.c.row));
         else
-            call(cublas(), "cublasSgemmStridedBatched", blas, int(p.is_b_turned), int(p.is_a_turned),
-                 int(p.columns), int(p.rows), int(p.depth), &one, b, int(p.b.row), p.b.group, a, int(p.a.row),
-                 p.a.group, &zero, c, int(p.c.row), p.c.group, int(p.groups));
+            call(cublas(), "cublasSgemmStridedBatched", blas, int(gemm.is_b_transposed),
+                 int(gemm.is_a_transposed), int(gemm.columns), int(gemm.rows), int(gemm.depth), &one, b,
+                 int(gemm.b.row), gemm.b.group, a, int(gemm.a.row), gemm.a.group, &zero, c, int(gemm.c.row),
+                 gemm.c.group, int(gemm.groups));
     });
     return true;
 }
 
-bool convolve_with_cudnn(Direction pass, size_t way, const ConvolutionShape &shape, const float *x,
-                         const float *w, const float *y) {
-    Handles &own = handles();
-    if (!suits_cudnn(shape) || !open(cudnn(), "cudnnCreate", own.dnn))
+bool cudnn_convolution(Direction pass, size_t algorithm, const ConvolutionShape &shape, const float *x,
+                       const float *w, const float *y) {
+    Handles &gpu_handles = handles();
+    if (!cudnn_supports(shape) || !open(cudnn(), "cudnnCreate", gpu_handles.dnn))
         return false;
     const std::string key = key_of_pass(pass, shape);
-    auto found = own.passes.find(key);
-    if (found == own.passes.end())
-        recorder().stream->call(
-            [&](void *) { found = own.passes.emplace(key, describe(own.dnn, pass, shape)).first; });
-    const Described *d = &found->second;
-    if (!d->room[way])
+    auto found = gpu_handles.passes.find(key);
+    if (found == gpu_handles.passes.end())
+        recorder().stream->call([&](void *) {
+            found = gpu_handles.passes.emplace(key, describe(gpu_handles.dnn, pass, shape)).first;
+        });
+    const CudnnDescriptors *d = &found->second;
+    if (!d->workspace_bytes[algorithm])
         return false;
-    const size_t room = *d->room[way];
-    const Workspace workspace(ceil_div(room, sizeof(float)));
-    float *space = workspace;
-    const int algorithm = algorithms[size_t(pass)][way];
-    recorder().call(key_of(d, way, x, w, y, space), [=, dnn = own.dnn](void *stream) {
+    const size_t workspace_bytes = *d->workspace_bytes[algorithm];
+    const Workspace workspace(ceil_div(workspace_bytes, sizeof(float)));
+    float *workspace_data = workspace;
+    const int cudnn_id = cudnn_ids[size_t(pass)][algorithm];
+    recorder().call(key_of(d, algorithm, x, w, y, workspace_data), [=, dnn = gpu_handles.dnn](void *stream) {
         const auto run = [&](const char *name, Handle a, const float *first, Handle b, const float *second,
                              Handle c, const float *result) {
-            call(cudnn(), name, dnn, &one, a, first, b, second, d->convolution, algorithm, space, room, &zero,
-                 c, result);
+            call(cudnn(), name, dnn, &one, a, first, b, second, d->convolution, cudnn_id, workspace_data,
+                 workspace_bytes, &zero, c, result);
         };
         call(cudnn(), "cudnnSetStream", dnn, stream);
         pass == Direction::Forward        ? run("cudnnConvolutionForward", d->x, x, d->w, w, d->y, y)

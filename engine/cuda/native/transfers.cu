@@ -1,4 +1,4 @@
-#include "launches.cuh"
+#include "parallel_loops.cuh"
 
 namespace engine::cuda {
 namespace {

@@ -7,25 +7,25 @@ namespace engine::cuda {
 namespace {
 
 // A product adds its terms one after another in float32, so a large image is taken in stretches.
-constexpr size_t longest_stretch = 2048, most_pixels_at_once = 8 * longest_stretch;
+constexpr size_t chunk_pixels = 2048, max_unchunked_pixels = 8 * chunk_pixels;
 
-void gram_in_stretches(const Tensor &x, float alpha, const Tensor out) {
+void gram_in_chunks(const Tensor &x, float alpha, const Tensor out) {
     const size_t channels = x.size.channels, pixels = x.size.width * x.size.height, square = out.per_image();
-    const size_t count = ceil_div(pixels, longest_stretch), whole = pixels / longest_stretch;
-    const Workspace space(checked_product({x.batch, count, square}));
-    float *parts = space;
-    const auto take = [&](size_t image, size_t first, size_t groups, size_t length) {
-        const Strided factor =
-            Strided::plain(x.data + image * x.per_image() + first * longest_stretch * channels, channels,
-                           longest_stretch * channels);
-        multiply({groups, channels, channels, length,
+    const size_t count = ceil_div(pixels, chunk_pixels), full_chunks = pixels / chunk_pixels;
+    const Workspace workspace(checked_product({x.batch, count, square}));
+    float *parts = workspace;
+    const auto multiply_chunks = [&](size_t image, size_t first, size_t groups, size_t length) {
+        const Strided operand =
+            Strided::plain(x.data + image * x.per_image() + first * chunk_pixels * channels, channels,
+                           chunk_pixels * channels);
+        run_gemm({groups, channels, channels, length,
                   Strided::plain(parts + (image * count + first) * square, channels, square)},
-                 factor, true, factor, false);
+                 operand, true, operand, false);
     };
     for (size_t image = 0; image < x.batch; image++) {
-        take(image, 0, whole, longest_stretch);
-        if (whole < count)
-            take(image, whole, 1, pixels % longest_stretch);
+        multiply_chunks(image, 0, full_chunks, chunk_pixels);
+        if (full_chunks < count)
+            multiply_chunks(image, full_chunks, 1, pixels % chunk_pixels);
     }
     sum_columns(
         x.batch, count, square,
@@ -47,11 +47,11 @@ void run_gram_matrix(const OpContext &context) {
                   result = Strided::plain(out.data, channels, out.per_image());
     Epilogue epilogue;
     epilogue.alpha = context.run.factors[context.step.op];
-    if (!context.op.is_gradient && pixels > most_pixels_at_once)
-        return gram_in_stretches(x, epilogue.alpha, out);
+    if (!context.op.is_gradient && pixels > max_unchunked_pixels)
+        return gram_in_chunks(x, epilogue.alpha, out);
     if (!context.op.is_gradient)
-        return with_neuron(std::nullopt, epilogue, out, [&](const Epilogue &all) {
-            multiply({x.batch, channels, channels, pixels, result, all}, images, true, images, false);
+        return with_neuron(std::nullopt, epilogue, out, [&](const Epilogue &fused) {
+            run_gemm({x.batch, channels, channels, pixels, result, fused}, images, true, images, false);
         });
     const float *g = context.sources[0].data;
     const Workspace symmetric(x.batch * channels * channels);
@@ -60,8 +60,8 @@ void run_gram_matrix(const OpContext &context) {
              const float *own = g + at.image * channels * channels;
              return own[at.x * channels + at.channel] + own[at.channel * channels + at.x];
          });
-    with_neuron(std::nullopt, epilogue, out, [&](const Epilogue &all) {
-        multiply({x.batch, pixels, channels, channels, result, all}, images, false,
+    with_neuron(std::nullopt, epilogue, out, [&](const Epilogue &fused) {
+        run_gemm({x.batch, pixels, channels, channels, result, fused}, images, false,
                  Strided::plain(symmetric, channels, channels * channels), false);
     });
 }

@@ -19,21 +19,21 @@ public:
     }
 
     // Each returns the remainder, and leaves the quotient. For the first, both numbers are below the limit.
-    __device__ uint32_t take(uint32_t &index) const {
+    __device__ uint32_t divmod(uint32_t &index) const {
         const uint32_t before = index;
         index = (static_cast<uint32_t>(uint64_t{index} * factor_ >> 32) + index) >> shift_;
         return before - index * static_cast<uint32_t>(value);
     }
-    __device__ size_t take(size_t &index) const {
+    __device__ size_t divmod(size_t &index) const {
         const size_t before = index;
         if ((index | value) >= limit)
             return before - (index = quotient(index, value)) * value;
         auto small = static_cast<uint32_t>(index);
-        const uint32_t remainder = take(small);
+        const uint32_t remainder = divmod(small);
         index = small;
         return remainder;
     }
-    __device__ size_t remainder(size_t index) const { return take(index); }
+    __device__ size_t remainder(size_t index) const { return divmod(index); }
 
     size_t value;
 
@@ -52,7 +52,7 @@ struct Positions {
     explicit Positions(const mpsnn_size &size)
         : channels(size.channels), width(size.width), height(size.height) {}
     __device__ Position operator[](size_t index) const {
-        const size_t channel = channels.take(index), x = width.take(index), y = height.take(index);
+        const size_t channel = channels.divmod(index), x = width.divmod(index), y = height.divmod(index);
         return {index, y, x, channel};
     }
 
@@ -62,8 +62,8 @@ struct Positions {
 // Neighbouring floats that one instruction moves.
 template <size_t count>
 struct alignas(count * sizeof(float)) Pack {
-    __device__ static Pack at(const float *from) { return *reinterpret_cast<const Pack *>(from); }
-    __device__ void put(float *to) const { *reinterpret_cast<Pack *>(to) = *this; }
+    __device__ static Pack load(const float *from) { return *reinterpret_cast<const Pack *>(from); }
+    __device__ void store(float *to) const { *reinterpret_cast<Pack *>(to) = *this; }
     __device__ float &operator[](size_t lane) { return lanes[lane]; }
     __device__ float operator[](size_t lane) const { return lanes[lane]; }
 
@@ -74,7 +74,7 @@ using Quad = Pack<4>;
 
 // Whether arrays that start there can be taken in quads, when all their runs have a multiple of this length.
 template <class... Pointers>
-bool has_quads(size_t run, const Pointers *...starts) {
+bool can_vectorize(size_t run, const Pointers *...starts) {
     return run % 4 == 0 && (... && (reinterpret_cast<uintptr_t>(starts) % sizeof(Quad) == 0));
 }
 

@@ -28,7 +28,7 @@ struct Totals {
 };
 
 // Both `terms` and `weights` may be null.
-void add_up(const Totals totals, const Tensor y, const float *terms, const float *weights) {
+void reduce_terms(const Totals totals, const Tensor y, const float *terms, const float *weights) {
     if (!totals.reduces())
         return;
     sum_columns(
@@ -48,7 +48,7 @@ void evaluate(const mpsnn_loss loss, const Tensor y, const float *labels, const 
               GradientOf operand, float *gradients, uint32_t format) {
     const Divisor pixels(y.size.width * y.size.height);
     for_each_in_teams(y.pixels(), [=] __device__(const Team &team, size_t image) {
-        const size_t channels = y.size.channels, first = pixels.take(image) * channels,
+        const size_t channels = y.size.channels, first = pixels.divmod(image) * channels,
                      at = image * y.per_image();
         evaluate_pixel(team, loss,
                        {y.data + at, labels + at, weights ? weights + at : nullptr, y.per_image(), channels},
@@ -85,26 +85,26 @@ public:
         });
     }
 
-    void publish(const Totals totals, const float *terms) const {
+    void write_losses(const Totals totals, const float *terms) const {
         std::vector<ImageView> losses;
-        std::vector<std::pair<const std::byte *, size_t>> places;
-        size_t most = 0;
+        std::vector<std::pair<const std::byte *, size_t>> addresses;
+        size_t max_elements = 0;
         for (size_t i = 0; i < y_.batch; i++) {
             const Image &loss = states_[i].loss;
             losses.emplace_back(loss, 0);
-            places.emplace_back(losses.back().data, i);
-            most = std::max(most, elements(loss.size));
+            addresses.emplace_back(losses.back().data, i);
+            max_elements = std::max(max_elements, elements(loss.size));
         }
         // A state that is listed twice gets the first image's loss.
-        std::sort(places.begin(), places.end());
-        for (size_t i = 1; i < places.size(); i++)
-            if (places[i].first == places[i - 1].first)
-                losses[places[i].second] = {};
+        std::sort(addresses.begin(), addresses.end());
+        for (size_t i = 1; i < addresses.size(); i++)
+            if (addresses[i].first == addresses[i - 1].first)
+                losses[addresses[i].second] = {};
         const ImageView *views = recorder().constants(losses);
-        const Divisor each(most);
+        const Divisor each(max_elements);
         const size_t channels = y_.size.channels, per_image = y_.per_image();
-        for_each(y_.batch * most, [=] __device__(size_t image) {
-            const size_t i = each.take(image);
+        for_each(y_.batch * max_elements, [=] __device__(size_t image) {
+            const size_t i = each.divmod(image);
             const ImageView &loss = views[image];
             if (i >= loss.size.width * loss.size.height * loss.size.channels)
                 return;
@@ -133,7 +133,7 @@ struct Anchor {
 // Of the whole batch, cell by cell.
 struct Anchors {
     __device__ Anchor operator[](size_t cell) const {
-        const size_t own = count.take(cell), start = cell * channels, at = start + own * per_anchor;
+        const size_t own = count.divmod(cell), start = cell * channels, at = start + own * per_anchor;
         const bool is_best = best_anchor(sizes, count.value, labels + start, per_anchor) == own;
         const float iou = predicted_iou(sizes + 2 * own, y + at, labels + at);
         return {at, sizes + 2 * own, yolo_role(*yolo, labels + at, is_best, iou), iou};
@@ -156,8 +156,8 @@ void run_loss(const OpContext &context) {
     const Totals totals{sums.doubles(), y.batch, loss};
     evaluate(loss, y, given.labels(), given.weights(), terms, GradientOf::Prediction, context.result.data,
              context.result.format);
-    add_up(totals, y, terms, given.weights());
-    given.publish(totals, terms);
+    reduce_terms(totals, y, terms, given.weights());
+    given.write_losses(totals, terms);
 }
 
 void run_yolo_loss(const OpContext &context) {
@@ -172,7 +172,7 @@ void run_yolo_loss(const OpContext &context) {
                           y.size.channels,
                           y.size.channels / (sizes.count / 2)};
     const size_t count = y.pixels() * anchors.count.value;
-    const Workspace space(3 * y.count()), sums(4 * y.batch), counted(1);
+    const Workspace workspace(3 * y.count()), sums(4 * y.batch), counted(1);
     float *objects = counted;
     sum_columns(
         1, count, 1, [] __device__(size_t, size_t) { return 0; },
@@ -180,8 +180,8 @@ void run_yolo_loss(const OpContext &context) {
             return Pair{float(anchors[i].role == YoloRole::Responsible), 0};
         },
         [=] __device__(size_t, size_t, double sum, double) { *objects = sum < 1 ? 1 : float(sum); });
-    const YoloChannels all{y.data, given.labels(),    given.weights(),
-                           space,  space + y.count(), space + 2 * y.count()};
+    const YoloChannels all{y.data,    given.labels(),        given.weights(),
+                           workspace, workspace + y.count(), workspace + 2 * y.count()};
     fill_with_zeros(reinterpret_cast<std::byte *>(all.terms), 2 * y.count() * sizeof(float));
     const auto cells = float(y.size.width * y.size.height);
     for_each(count, [=] __device__(size_t i) {
@@ -192,8 +192,8 @@ void run_yolo_loss(const OpContext &context) {
     if (out.data)
         copy_rounded(all.gradients, out.data, out.count(), out.format);
     const Totals totals{sums.doubles(), y.batch, reduction_of(context.op.parameters.yolo)};
-    add_up(totals, y, all.terms, given.weights());
-    given.publish(totals, all.terms);
+    reduce_terms(totals, y, all.terms, given.weights());
+    given.write_losses(totals, all.terms);
 }
 
 void run_forward_loss(const OpContext &context) {
@@ -208,27 +208,27 @@ void run_forward_loss(const OpContext &context) {
     const Totals totals{sums.doubles(), y.batch, loss};
     if (!context.op.is_gradient) {
         evaluate(loss, y, sources[1].data, weights, terms, GradientOf::Prediction, nullptr, 0);
-        add_up(totals, y, terms, weights);
+        reduce_terms(totals, y, terms, weights);
         if (!totals.reduces())
             return copy_rounded(terms, out.data, out.count(), out.format);
         return fill(out, [=] __device__(const Position &at) { return totals.value(at.image); });
     }
     // The incoming gradient and the reduction's divisor (graph question 23) join each element's weight.
-    add_up(totals, y, nullptr, weights);
-    const Workspace space(y.count());
-    float *joined = space;
+    reduce_terms(totals, y, nullptr, weights);
+    const Workspace workspace(y.count());
+    float *scaled_weights = workspace;
     const float *incoming = context.sources[0].data;
     const Divisor each(y.per_image());
     for_each(y.count(), [=] __device__(size_t i) {
         size_t image = i;
-        each.take(image);
+        each.divmod(image);
         const float factor =
             totals.reduces()
                 ? float(incoming[totals.loss.reduce_across_batch ? 0 : image] / totals.divisor(image))
                 : incoming[i];
-        joined[i] = (weights ? weights[i] : totals.loss.weight) * factor;
+        scaled_weights[i] = (weights ? weights[i] : totals.loss.weight) * factor;
     });
-    evaluate(loss, y, sources[1].data, joined, terms,
+    evaluate(loss, y, sources[1].data, scaled_weights, terms,
              context.op.operand ? GradientOf::Labels : GradientOf::Prediction, out.data, out.format);
 }
 

@@ -1,20 +1,20 @@
 // Batch, instance and group normalization, for nodes and for the kernels that meet in their states. Either
 // direction sums over the pixels of each channel, settles that channel's terms, and maps every value with
 // them. A set is the pixels that share statistics: the batch, or one image.
-#include "cuda/ops/elements.cuh"
+#include "cuda/ops/elementwise.cuh"
 #include "formulas/statistics.h"
 
 namespace engine::cuda {
 namespace {
 
-struct Set {
+struct PixelSet {
     double *moments; // as Moments has them
     float *parts[MPSNN_STATE_PART_COUNT];
     double before, count; // of the pixels that were measured earlier, and with these
     double epsilon;
 };
 
-struct Terms {
+struct AffineTerms {
     static size_t floats(size_t sets, size_t channels) { return 5 * sets * channels; }
     __device__ Affine of(size_t set, size_t channel = 0) const {
         float *first = data + 5 * set * channels + channel;
@@ -26,7 +26,7 @@ struct Terms {
 };
 
 // One group's means, variances and two sums, in memory or in registers.
-struct Group {
+struct GroupMoments {
     __device__ Statistics statistics(size_t size, double epsilon) const {
         return {moments, moments + step, {0, size}, size, float(epsilon)};
     }
@@ -38,94 +38,97 @@ struct Group {
 };
 
 // What happens to one group of one set between the two sweeps. The group has `size` channels from `first` on.
-struct Settling {
-    __device__ static float *part(const Set &set, size_t which, size_t first) {
+struct NormalizationPass {
+    __device__ static float *part(const PixelSet &set, size_t which, size_t first) {
         return set.parts[which] ? set.parts[which] + first : nullptr;
     }
-    __device__ Group group_in(double *moments, size_t first) const { return {moments + first, channels}; }
+    __device__ GroupMoments group_in(double *moments, size_t first) const {
+        return {moments + first, channels};
+    }
 
-    __device__ __forceinline__ void forward(size_t index, const Set &set, size_t first, size_t size,
-                                            const Group &all, const Group &own) const {
+    __device__ __forceinline__ void forward(size_t index, const PixelSet &set, size_t first, size_t size,
+                                            const GroupMoments &all, const GroupMoments &own) const {
         const Statistics total = all.statistics(size, set.epsilon);
-        if (sums) {
+        if (accumulates) {
             own.statistics(size, 0).from_sums(own.sums(), pixels);
             total.merge(set.before, own.statistics(size, 0), double(pixels));
         }
         for (size_t c = 0; c < size; c++) {
-            if (sums && set.before == 0)
+            if (accumulates && set.before == 0)
                 all.sums(0)[c] = all.sums(1)[c] = 0;
             if (set.count == 0) {
                 total.means[c] = means[first + c];
                 total.variances[c] = variances[first + c];
             }
         }
-        if (maps)
+        if (normalizes)
             total.set_forward_terms(terms.of(index, first), gamma + first, beta + first);
         // Copies, because an update replaces the layer's values.
-        for (size_t c = first; maps && set.parts[MPSNN_PART_WEIGHTS] && c < first + size; c++) {
+        for (size_t c = first; normalizes && set.parts[MPSNN_PART_WEIGHTS] && c < first + size; c++) {
             set.parts[MPSNN_PART_WEIGHTS][c] = gamma[c];
             set.parts[MPSNN_PART_BIASES][c] = beta[c];
         }
         total.export_statistics(part(set, MPSNN_PART_MEAN, first), part(set, MPSNN_PART_VARIANCE, first));
     }
 
-    __device__ __forceinline__ void backward(size_t index, const Set &set, size_t first, size_t size,
-                                             const Group &all) const {
+    __device__ __forceinline__ void backward(size_t index, const PixelSet &set, size_t first, size_t size,
+                                             const GroupMoments &all) const {
         const Statistics total = all.statistics(size, set.epsilon);
-        if (maps)
+        if (normalizes)
             total.set_gradient_terms(terms.of(index, first),
                                      (gamma ? gamma : set.parts[MPSNN_PART_WEIGHTS]) + first, all.sums(),
                                      set.count);
-        if (shows_gradients)
+        if (exports_gradients)
             total.export_gradients(part(set, MPSNN_PART_WEIGHT_GRADIENT, first),
                                    part(set, MPSNN_PART_BIAS_GRADIENT, first), all.sums());
     }
 
     __device__ void operator()(size_t index, size_t first) const {
-        const Set set = sets[index];
-        const Group all = group_in(set.moments, first);
+        const PixelSet set = sets[index];
+        const GroupMoments all = group_in(set.moments, first);
         is_gradient ? backward(index, set, first, group, all)
                     : forward(index, set, first, group, all,
-                              sums ? group_in(fresh + 4 * index * channels, first) : all);
+                              accumulates ? group_in(new_moments + 4 * index * channels, first) : all);
     }
 
-    const Set *sets;
+    const PixelSet *sets;
     size_t set_count, channels, pixels, group; // the pixels of one set
-    double *fresh;                             // the moments of this encode alone
-    Terms terms;
+    double *new_moments;                       // the moments of this encode alone
+    AffineTerms terms;
     const float *gamma, *beta, *means, *variances; // the layer's, if they are wanted
-    uint32_t is_gradient, sums, maps, shows_gradients;
+    uint32_t is_gradient, accumulates, normalizes, exports_gradients;
 };
 
 // The incoming gradient counts as 0 where the forward terms, if there are any, map x below the limit.
-struct Gate {
-    Terms terms;
-    double limit;
+struct ReluGradient {
+    AffineTerms terms;
+    double threshold;
 };
 
 // A product, as in the ReLU's own gradient, so that NaN passes.
-__device__ float gated(float dy, float x, float centre, float scale, float offset, float limit) {
-    return (x - centre) * scale + offset < limit ? dy * 0 : dy;
+__device__ float relu_gradient(float dy, float x, float centre, float scale, float offset, float threshold) {
+    return (x - centre) * scale + offset < threshold ? dy * 0 : dy;
 }
 
 template <class Body>
-void for_each_group(const Settling &s, const Body body) {
+void for_each_group(const NormalizationPass &s, const Body body) {
     const Divisor groups(s.channels / s.group);
     const size_t group = s.group;
     for_each(s.set_count * groups.value, [=] __device__(size_t i) {
-        const size_t first = groups.take(i) * group;
+        const size_t first = groups.divmod(i) * group;
         body(i, first);
     });
 }
 
 struct Channel {
     size_t start;
-    float centre, gate[3];
+    float centre, relu[3];
 };
 
 // A channel that is a group by itself is settled at once, in registers.
 template <bool is_gradient>
-void sum_moments(const Settling s, const float *x, const float *dy, const Gate gate, const size_t continues) {
+void sum_moments(const NormalizationPass s, const float *x, const float *dy, const ReluGradient relu,
+                 const size_t continues) {
     sum_columns(
         s.set_count, s.pixels, s.channels,
         [=] __device__(size_t set, size_t c) {
@@ -134,8 +137,8 @@ void sum_moments(const Settling s, const float *x, const float *dy, const Gate g
                             is_gradient ? float(s.sets[set].moments[c])
                                         : estimated_mean(x + start, s.pixels, s.channels),
                             {}};
-            if (is_gradient && gate.terms.data) {
-                const Affine terms = gate.terms.of(set);
+            if (is_gradient && relu.terms.data) {
+                const Affine terms = relu.terms.of(set);
                 channel = {start, channel.centre, {terms.centre[c], terms.scale[c], terms.offset[c]}};
             }
             return channel;
@@ -144,13 +147,13 @@ void sum_moments(const Settling s, const float *x, const float *dy, const Gate g
             const size_t i = channel.start + pixel * s.channels;
             const float value = x[i], deviation = value - channel.centre;
             // Without a gate its terms are zeros, which pass everything.
-            const float term = is_gradient ? gated(dy[i], value, channel.gate[0], channel.gate[1],
-                                                   channel.gate[2], float(gate.limit))
+            const float term = is_gradient ? relu_gradient(dy[i], value, channel.relu[0], channel.relu[1],
+                                                           channel.relu[2], float(relu.threshold))
                                            : deviation;
             return Pair{term, term * deviation};
         },
         [=] __device__(size_t index, size_t c, double first, double second) {
-            const Set set = s.sets[index];
+            const PixelSet set = s.sets[index];
             double all[4], own[4] = {is_gradient ? 0
                                                  : estimated_mean(x + index * s.pixels * s.channels + c,
                                                                   s.pixels, s.channels),
@@ -169,66 +172,67 @@ void sum_moments(const Settling s, const float *x, const float *dy, const Gate g
             for (size_t i = 0; i < 4; i++) {
                 set.moments[i * s.channels + c] = all[i];
                 if (!is_gradient && s.group > 1)
-                    s.fresh[(4 * index + i) * s.channels + c] = own[i];
+                    s.new_moments[(4 * index + i) * s.channels + c] = own[i];
             }
         });
 }
 
-void map_values(const Settling &s, const float *x, const float *dy, const Gate gate, const Neuron neuron,
-                const Tensor out) {
+void apply_affine(const NormalizationPass &s, const float *x, const float *dy, const ReluGradient relu,
+                  const Neuron neuron, const Tensor out) {
     const Divisor channels(s.channels), pixels(s.pixels);
-    const Terms all = s.terms;
-    for_each_pack(out.count(), has_quads(s.channels, x, dy, out.data), [=] __device__(size_t i, auto pack) {
-        size_t set = i;
-        const size_t c = channels.take(set);
-        pixels.take(set);
-        const Affine terms = all.of(set);
-        const auto values = pack.at(x + i);
-        auto incoming = dy ? pack.at(dy + i) : pack;
-        if (gate.terms.data) {
-            const Affine forward = gate.terms.of(set);
-            const auto centre = pack.at(forward.centre + c), scale = pack.at(forward.scale + c),
-                       offset = pack.at(forward.offset + c);
-            for (size_t lane = 0; lane < pack.size; lane++)
-                incoming[lane] = gated(incoming[lane], values[lane], centre[lane], scale[lane], offset[lane],
-                                       float(gate.limit));
-        }
-        const auto centre = pack.at(terms.centre + c), scale = pack.at(terms.scale + c),
-                   offset = pack.at(terms.offset + c);
-        const auto dy_centre = dy ? pack.at(terms.dy_centre + c) : pack,
-                   dy_scale = dy ? pack.at(terms.dy_scale + c) : pack;
-        for (size_t lane = 0; lane < pack.size; lane++) {
-            // A gradient under stored statistics must not see an infinite source.
-            const float source = dy && scale[lane] == 0 ? 0 : values[lane];
-            const float value = (source - centre[lane]) * scale[lane] + offset[lane];
-            pack[lane] =
-                stored_as(out.format, dy ? value + (incoming[lane] - dy_centre[lane]) * dy_scale[lane]
-                                         : neuron(value, c + lane).first);
-        }
-        pack.put(out.data + i);
-    });
+    const AffineTerms all = s.terms;
+    for_each_pack(
+        out.count(), can_vectorize(s.channels, x, dy, out.data), [=] __device__(size_t i, auto pack) {
+            size_t set = i;
+            const size_t c = channels.divmod(set);
+            pixels.divmod(set);
+            const Affine terms = all.of(set);
+            const auto values = pack.load(x + i);
+            auto incoming = dy ? pack.load(dy + i) : pack;
+            if (relu.terms.data) {
+                const Affine forward = relu.terms.of(set);
+                const auto centre = pack.load(forward.centre + c), scale = pack.load(forward.scale + c),
+                           offset = pack.load(forward.offset + c);
+                for (size_t lane = 0; lane < pack.size; lane++)
+                    incoming[lane] = relu_gradient(incoming[lane], values[lane], centre[lane], scale[lane],
+                                                   offset[lane], float(relu.threshold));
+            }
+            const auto centre = pack.load(terms.centre + c), scale = pack.load(terms.scale + c),
+                       offset = pack.load(terms.offset + c);
+            const auto dy_centre = dy ? pack.load(terms.dy_centre + c) : pack,
+                       dy_scale = dy ? pack.load(terms.dy_scale + c) : pack;
+            for (size_t lane = 0; lane < pack.size; lane++) {
+                // A gradient under stored statistics must not see an infinite source.
+                const float source = dy && scale[lane] == 0 ? 0 : values[lane];
+                const float value = (source - centre[lane]) * scale[lane] + offset[lane];
+                pack[lane] =
+                    stored_as(out.format, dy ? value + (incoming[lane] - dy_centre[lane]) * dy_scale[lane]
+                                             : neuron(value, c + lane).first);
+            }
+            pack.store(out.data + i);
+        });
 }
 
-void sweep(Settling s, const OpContext &context, const float *dy, const Gate &gate) {
+void run_pass(NormalizationPass s, const OpContext &context, const float *dy, const ReluGradient &relu) {
     const float *x = context.sources.back().data;
-    const Workspace fresh(s.sums && !dy ? 8 * s.set_count * s.channels : 0);
-    s.fresh = fresh.doubles();
-    if (s.sums)
-        (dy ? sum_moments<true> : sum_moments<false>)(s, x, dy, gate, context.run.continues);
-    if (!s.sums || s.group > 1)
+    const Workspace new_moments(s.accumulates && !dy ? 8 * s.set_count * s.channels : 0);
+    s.new_moments = new_moments.doubles();
+    if (s.accumulates)
+        (dy ? sum_moments<true> : sum_moments<false>)(s, x, dy, relu, context.run.continues);
+    if (!s.accumulates || s.group > 1)
         for_each_group(s, s);
-    if (s.maps && context.result.data)
-        map_values(s, x, dy, gate, context.step.neuron && !dy ? Neuron(*context.step.neuron) : Neuron(),
-                   context.result);
+    if (s.normalizes && context.result.data)
+        apply_affine(s, x, dy, relu, context.step.neuron && !dy ? Neuron(*context.step.neuron) : Neuron(),
+                     context.result);
 }
 
-Set set_of(double *moments, const StateParts &parts, double before, double count, float epsilon) {
-    Set set{moments, {}, before, count, epsilon};
+PixelSet set_of(double *moments, const StateParts &parts, double before, double count, float epsilon) {
+    PixelSet set{moments, {}, before, count, epsilon};
     std::transform(parts.begin(), parts.end(), set.parts, floats_of);
     return set;
 }
 
-void take_layer(Settling &s, const LayerWeights &layer) {
+void bind_layer(NormalizationPass &s, const LayerWeights &layer) {
     s.gamma = layer.weights->floats();
     s.beta = layer.biases->floats();
     s.means = layer.mean->floats();
@@ -236,38 +240,38 @@ void take_layer(Settling &s, const LayerWeights &layer) {
 }
 
 // Both directions share the forward operation's record.
-void run_with_record(const OpContext &context, Settling s) {
+void run_in_graph(const OpContext &context, NormalizationPass s) {
     const LayerWeights &forward = context.ir.layers[context.ir.ops[context.forward].layer];
     SavedForBackward &saved = *context.saved;
     if (!saved.terms) {
         saved.moments = make_floats(8 * s.set_count * s.channels);
-        saved.terms = make_floats(Terms::floats(s.set_count, s.channels));
+        saved.terms = make_floats(AffineTerms::floats(s.set_count, s.channels));
     }
     if (!s.is_gradient)
         saved.format = context.result.format;
     const bool is_stored = context.op.uses_stored_statistics();
-    std::vector<Set> sets;
+    std::vector<PixelSet> sets;
     for (size_t i = 0; i < s.set_count; i++)
         sets.push_back(set_of(reinterpret_cast<double *>(saved.moments->bytes()) + 4 * i * s.channels,
                               context.states->empty() ? StateParts{} : (*context.states)[i], 0,
                               is_stored ? 0 : double(s.pixels), forward.epsilon));
     s.sets = recorder().constants(sets);
     s.group = context.op.kind == MPSNN_NORMALIZATION_GROUP ? s.channels / forward.groups : 1;
-    s.maps = true;
-    s.shows_gradients = context.op.updates != 0;
-    s.sums = !is_stored || s.shows_gradients;
-    take_layer(s, context.ir.layers[context.op.layer]);
-    const Workspace own_terms(s.is_gradient ? Terms::floats(s.set_count, s.channels) : 0);
+    s.normalizes = true;
+    s.exports_gradients = context.op.updates != 0;
+    s.accumulates = !is_stored || s.exports_gradients;
+    bind_layer(s, context.ir.layers[context.op.layer]);
+    const Workspace own_terms(s.is_gradient ? AffineTerms::floats(s.set_count, s.channels) : 0);
     s.terms.data = s.is_gradient ? own_terms : saved.terms->floats();
-    sweep(s, context, s.is_gradient ? context.sources[0].data : nullptr,
-          context.step.fuses_relu_gradient
-              ? Gate{{saved.terms->floats(), s.channels}, relu_threshold(saved.format)}
-              : Gate{});
+    run_pass(s, context, s.is_gradient ? context.sources[0].data : nullptr,
+             context.step.fuses_relu_gradient
+                 ? ReluGradient{{saved.terms->floats(), s.channels}, relu_threshold(saved.format)}
+                 : ReluGradient{});
 }
 
-void reconcile(const Settling s) {
+void reconcile(const NormalizationPass s) {
     for_each_group(s, [=] __device__(size_t index, size_t first) {
-        const Set &set = s.sets[index];
+        const PixelSet &set = s.sets[index];
         s.group_in(set.moments, first)
             .statistics(s.group, set.epsilon)
             .reconcile(s.part(set, MPSNN_PART_MEAN, first), s.part(set, MPSNN_PART_VARIANCE, first));
@@ -275,62 +279,62 @@ void reconcile(const Settling s) {
 }
 
 // The gradient before the fused neuron, whose source is worked out again.
-void pass_neuron(const OpContext &context, const Settling s, float *to) {
+void neuron_gradient(const OpContext &context, const NormalizationPass s, float *to) {
     for_each_group(s, [=] __device__(size_t index, size_t first) {
-        const Set &set = s.sets[index];
+        const PixelSet &set = s.sets[index];
         s.group_in(set.moments, first)
             .statistics(s.group, set.epsilon)
             .set_forward_terms(s.terms.of(index, first), s.part(set, MPSNN_PART_WEIGHTS, first),
                                s.part(set, MPSNN_PART_BIASES, first));
     });
     const Tensor &x = context.sources.back(), values{to, x.batch, x.size, MPSNN_FORMAT_FLOAT32};
-    map_values(s, x.data, nullptr, {}, {}, values);
+    apply_affine(s, x.data, nullptr, {}, {}, values);
     apply_neuron(*context.step.neuron, to, context.sources[0].data, values);
 }
 
 // An instance or a group normalization measures and maps in one encode, and a batch normalization has a
 // kernel for each, in both directions.
-void run_with_states(const OpContext &context, Settling s) {
+void run_standalone(const OpContext &context, NormalizationPass s) {
     const LayerWeights *layer =
         s.is_gradient || context.op.layer == MPSNN_NO_INDEX ? nullptr : &context.ir.layers[context.op.layer];
-    s.maps = context.op.family == MPSNN_FAMILY_NORMALIZATION;
-    s.shows_gradients = s.sums = !s.maps || context.op.kind != MPSNN_NORMALIZATION_BATCH;
-    const bool measures = s.sums && !s.is_gradient;
-    std::vector<Set> sets;
+    s.normalizes = context.op.family == MPSNN_FAMILY_NORMALIZATION;
+    s.exports_gradients = s.accumulates = !s.normalizes || context.op.kind != MPSNN_NORMALIZATION_BATCH;
+    const bool measures = s.accumulates && !s.is_gradient;
+    std::vector<PixelSet> sets;
     for (const State &state : context.run.states) {
         Moments &m = *state.moments;
         const size_t group =
             layer && context.op.kind == MPSNN_NORMALIZATION_GROUP ? s.channels / layer->groups : 1;
         const double before = measures ? m.add_pixels(s.pixels, context.run.continues, group) : m.count;
-        if (s.maps && layer)
+        if (s.normalizes && layer)
             m.epsilon = layer->epsilon;
         sets.push_back(set_of(m.means(), state.parts, before, m.count, m.epsilon));
         s.group = m.group;
     }
     s.sets = recorder().constants(sets);
-    if (s.maps && layer)
-        take_layer(s, *layer);
+    if (s.normalizes && layer)
+        bind_layer(s, *layer);
     const bool has_neuron = s.is_gradient && context.step.neuron;
-    const Workspace terms(Terms::floats(s.set_count, s.channels)),
-        passed(has_neuron ? context.sources[0].count() : 0);
+    const Workspace terms(AffineTerms::floats(s.set_count, s.channels)),
+        neuron_dx(has_neuron ? context.sources[0].count() : 0);
     s.terms.data = terms;
     if (sets[0].parts[MPSNN_PART_MEAN] && (!measures || context.run.continues))
         reconcile(s);
     if (has_neuron)
-        pass_neuron(context, s, passed);
-    sweep(s, context, has_neuron ? passed : s.is_gradient ? context.sources[0].data : nullptr, {});
+        neuron_gradient(context, s, neuron_dx);
+    run_pass(s, context, has_neuron ? neuron_dx : s.is_gradient ? context.sources[0].data : nullptr, {});
 }
 
 } // namespace
 
 void run_normalization(const OpContext &context) {
     const Tensor &x = context.sources.back();
-    Settling s{};
+    NormalizationPass s{};
     s.set_count = state_count(context.op, x.batch);
     s.channels = s.terms.channels = x.size.channels;
     s.pixels = x.pixels() / s.set_count;
     s.is_gradient = context.op.is_gradient;
-    context.run.states.empty() ? run_with_record(context, s) : run_with_states(context, s);
+    context.run.states.empty() ? run_in_graph(context, s) : run_standalone(context, s);
 }
 
 void run_statistics(const OpContext &context) { run_normalization(context); }

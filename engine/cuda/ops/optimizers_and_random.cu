@@ -10,25 +10,25 @@ struct Operand {
     explicit Operand(const MatrixView &rows) : data(rows.at(0)), stride(rows.rows > 1 ? rows.stride() : 0) {}
     template <class Floats>
     __device__ Floats load(size_t row, size_t column) const {
-        return data ? Floats::at(data + row * stride + column) : Floats{};
+        return data ? Floats::load(data + row * stride + column) : Floats{};
     }
     template <class Floats>
     __device__ void store(size_t row, size_t column, const Floats &values) const {
         if (data)
-            values.put(data + row * stride + column);
+            values.store(data + row * stride + column);
     }
 
     float *data;
     size_t stride;
 };
 
-struct Copy {
+struct WeightCopy {
     float *data;
     size_t format;
 };
 
-__device__ float optimized_by_rule(const OptimizerStep &step, float gradient, float value, float *m, float *v,
-                                   float *maximum) {
+__device__ float update_by_rule(const OptimizerStep &step, float gradient, float value, float *m, float *v,
+                                float *maximum) {
     switch (step.rule) {
     case OptimizerRule::Plain:
         return optimizer_update<OptimizerRule::Plain>(step, gradient, value, m, v, maximum, 0);
@@ -48,41 +48,41 @@ struct alignas(16) Update {
     template <class Floats>
     __device__ void run(size_t i) const {
         size_t row = i;
-        const size_t column = columns.take(row);
+        const size_t column = columns.divmod(row);
         const auto g = gradient.load<Floats>(row, column);
         auto x = values.load<Floats>(row, column), m = momentum.load<Floats>(row, column),
-             v = velocity.load<Floats>(row, column), most = maximum.load<Floats>(row, column);
+             v = velocity.load<Floats>(row, column), max_velocity = maximum.load<Floats>(row, column);
         for (size_t lane = 0; lane < x.size; lane++)
-            x[lane] = optimized_by_rule(step, g[lane], x[lane], &m[lane], &v[lane], &most[lane]);
+            x[lane] = update_by_rule(step, g[lane], x[lane], &m[lane], &v[lane], &max_velocity[lane]);
         momentum.store(row, column, m);
         velocity.store(row, column, v);
-        maximum.store(row, column, most);
+        maximum.store(row, column, max_velocity);
         result.store(row, column, x);
         for (size_t k = 0; k < copies.size(); k++) {
             Floats rounded = x;
             for (size_t lane = 0; copies[k].format == MPSNN_FORMAT_FLOAT16 && lane < x.size; lane++)
                 rounded[lane] = round_to_half(x[lane]);
             if (copies[k].data)
-                rounded.put(copies[k].data + i);
+                rounded.store(copies[k].data + i);
         }
     }
-    size_t threads() const { return in_quads ? count / 4 : count; }
+    size_t threads() const { return is_vectorized ? count / 4 : count; }
 
     OptimizerStep step;
     Operand gradient, values, momentum, velocity, maximum, result;
-    std::array<Copy, 2> copies; // a forward layer's, and its gradient's
+    std::array<WeightCopy, 2> copies; // a forward layer's, and its gradient's
     Divisor columns;
-    size_t count, first_chunk, in_quads;
+    size_t count, first_chunk, is_vectorized;
 };
 
 // A network has dozens of updates, most of them tiny.
-class Updates final : public Batched {
+class UpdateBatch final : public LaunchBatch {
 public:
     static constexpr size_t chunk = 1024; // threads
 
     void add(std::pair<Update, OptimizerWork> entry) {
         entry.first.first_chunk = owners_.size();
-        held_.push_back(std::move(entry.second));
+        keep_alive_.push_back(std::move(entry.second));
         updates_.push_back(entry.first);
         owners_.resize(owners_.size() + ceil_div(entry.first.threads(), chunk),
                        uint32_t(updates_.size() - 1));
@@ -93,22 +93,22 @@ public:
         const uint32_t *owners = recorder().constants(owners_);
         for_each(owners_.size() * chunk, [=] __device__(size_t i) {
             const Update update = updates[owners[i / chunk]];
-            const size_t at = (i - update.first_chunk * chunk) * (update.in_quads ? 4 : 1);
+            const size_t at = (i - update.first_chunk * chunk) * (update.is_vectorized ? 4 : 1);
             if (at < update.count)
-                update.in_quads ? update.run<Quad>(at) : update.run<Pack<1>>(at);
+                update.is_vectorized ? update.run<Quad>(at) : update.run<Pack<1>>(at);
         });
     }
 
 private:
     std::vector<Update> updates_;
     std::vector<uint32_t> owners_; // of each chunk
-    std::vector<OptimizerWork> held_;
+    std::vector<OptimizerWork> keep_alive_;
 };
 
 } // namespace
 
 void optimize(const OptimizerWork &work) {
-    recorder().add_to_batch<Updates>([&] {
+    recorder().add_to_batch<UpdateBatch>([&] {
         Update update{optimizer_step(work.settings, !!work.momentum, !!work.maximum_velocity),
                       Operand(work.gradient),
                       Operand(work.values),
@@ -120,10 +120,10 @@ void optimize(const OptimizerWork &work) {
                       work.gradient.columns,
                       work.gradient.rows * work.gradient.columns,
                       0,
-                      has_quads(work.gradient.columns)};
+                      can_vectorize(work.gradient.columns)};
         for (const Operand &each : {update.gradient, update.values, update.momentum, update.velocity,
                                     update.maximum, update.result})
-            update.in_quads &= has_quads(each.stride, each.data);
+            update.is_vectorized &= can_vectorize(each.stride, each.data);
         for (size_t i = 0; i < work.copies.size(); i++)
             update.copies.at(i) = {work.copies[i].memory->floats_to_overwrite(), work.copies[i].format};
         return std::pair(update, work);
@@ -137,7 +137,7 @@ void fill_random(const mpsnn_random &given, const MatrixView &destination) {
     const Divisor columns(out.columns);
     for_each(out.rows * out.columns, [=] __device__(size_t i) {
         const uint32_t word = words_of(settings, i)[i % 4];
-        const size_t column = columns.take(i);
+        const size_t column = columns.divmod(i);
         out.element<uint32_t>(i, column) =
             settings.data_type == MPSNN_DATA_TYPE_FLOAT32 ? bits_of(draw(word)) : word;
     });

@@ -1,5 +1,5 @@
 // Operations that work within one pixel: rounding, neurons, dropout, softmax and arithmetic.
-#include "cuda/ops/elements.cuh"
+#include "cuda/ops/elementwise.cuh"
 #include "formulas/arithmetic.h"
 #include "formulas/dropout.h"
 #include "formulas/soft_max.h"
@@ -31,14 +31,14 @@ void combine(uint32_t kind, const Arithmetic settings, const Operand x, const Op
         return fill(out, [=] __device__(const Position &at) {
             return arithmetic_value(kind, settings, x[at], y[at]);
         });
-    for_each_pack(
-        out.count(), has_quads(out.count(), x.data, y.data, out.data), [=] __device__(size_t i, auto pack) {
-            const auto first = pack.at(x.data + i), second = pack.at(y.data + i);
-            for (size_t lane = 0; lane < pack.size; lane++)
-                pack[lane] =
-                    stored_as(out.format, arithmetic_value(kind, settings, first[lane], second[lane]));
-            pack.put(out.data + i);
-        });
+    for_each_pack(out.count(), can_vectorize(out.count(), x.data, y.data, out.data),
+                  [=] __device__(size_t i, auto pack) {
+                      const auto first = pack.load(x.data + i), second = pack.load(y.data + i);
+                      for (size_t lane = 0; lane < pack.size; lane++)
+                          pack[lane] = stored_as(out.format,
+                                                 arithmetic_value(kind, settings, first[lane], second[lane]));
+                      pack.store(out.data + i);
+                  });
 }
 
 // At the size of the forward result.
@@ -57,7 +57,7 @@ void unsummed_gradient(const OpContext &context, const Tensor &out) {
 } // namespace
 
 void fill_with_zeros(std::byte *to, size_t length) {
-    const size_t whole = has_quads(0, to) ? length / sizeof(Quad) : 0, done = whole * sizeof(Quad);
+    const size_t whole = can_vectorize(0, to) ? length / sizeof(Quad) : 0, done = whole * sizeof(Quad);
     for_each(whole + length - done, [=] __device__(size_t i) {
         if (i < whole)
             reinterpret_cast<Quad *>(to)[i] = {};
@@ -75,13 +75,13 @@ void apply_neuron(const mpsnn_neuron &given, const float *x, const float *dy, co
     const Neuron neuron(given);
     float *to = y.data;
     const size_t format = y.format;
-    for_each_pack(y.count(), has_quads(y.count(), x, dy, to), [=] __device__(size_t i, auto pack) {
-        const auto source = pack.at(x + i), incoming = dy ? pack.at(dy + i) : pack;
+    for_each_pack(y.count(), can_vectorize(y.count(), x, dy, to), [=] __device__(size_t i, auto pack) {
+        const auto source = pack.load(x + i), incoming = dy ? pack.load(dy + i) : pack;
         for (size_t lane = 0; lane < pack.size; lane++) {
             const Pair result = neuron(source[lane], i + lane);
             pack[lane] = stored_as(uint32_t(format), dy ? incoming[lane] * result.second : result.first);
         }
-        pack.put(to + i);
+        pack.store(to + i);
     });
 }
 
@@ -143,8 +143,8 @@ void run_arithmetic(const OpContext &context) {
                        {context.sources[1], context.geometry.strides[1]}, out);
     if (first.count() == out.count())
         return unsummed_gradient(context, out);
-    const Workspace space(first.count());
-    const Tensor unsummed{space, first.batch, first.size, MPSNN_FORMAT_FLOAT32};
+    const Workspace workspace(first.count());
+    const Tensor unsummed{workspace, first.batch, first.size, MPSNN_FORMAT_FLOAT32};
     unsummed_gradient(context, unsummed);
     if (!context.maps)
         context.maps = AxisMaps::summing(first.size, out.size);

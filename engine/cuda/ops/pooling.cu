@@ -2,13 +2,13 @@
 // its windows, so that no two threads add to one place.
 #include "formulas/pooling.h"
 
-#include "cuda/ops/elements.cuh"
+#include "cuda/ops/elementwise.cuh"
 
 namespace engine::cuda {
 namespace {
 
 template <class Floats>
-__device__ Floats raised(Floats x, float floor) {
+__device__ Floats rectified(Floats x, float floor) {
     for (size_t lane = 0; lane < x.size; lane++)
         x[lane] = x[lane] < floor ? floor : x[lane];
     return x;
@@ -18,18 +18,18 @@ __device__ Floats raised(Floats x, float floor) {
 template <bool is_long, class Floats>
 __device__ Floats pool(uint32_t kind, const PoolingWindow &window, const float *source, Floats out) {
     double totals[Floats::size] = {};
-    unsigned taken = 0;
+    unsigned summed = 0;
     for (size_t lane = 0; lane < out.size; lane++)
         out[lane] = kind == MPSNN_POOLING_MAX && !window.has_zero() ? -INFINITY : 0.0f;
     for (int64_t i = 0; i < window.rows(); i++)
         for (int64_t j = 0; j < window.columns(); j++) {
-            const Floats x = raised(out.at(source + window.at(i, j)), window.floor);
+            const Floats x = rectified(out.load(source + window.at(i, j)), window.floor);
             for (size_t lane = 0; lane < out.size; lane++)
                 if (kind != MPSNN_POOLING_MAX)
                     out[lane] += kind == MPSNN_POOLING_AVERAGE ? x[lane] : x[lane] * x[lane];
                 else if (x[lane] != x[lane] || x[lane] > out[lane]) // a NaN wins
                     out[lane] = x[lane];
-            if (is_long && ++taken % float_sum_terms == 0)
+            if (is_long && ++summed % float_sum_terms == 0)
                 for (size_t lane = 0; lane < out.size; lane++) {
                     totals[lane] += out[lane];
                     out[lane] = 0;
@@ -46,11 +46,11 @@ __device__ Floats pool(uint32_t kind, const PoolingWindow &window, const float *
 // The bits of each lane count the pixel that takes a maximum's gradient from 1, or are 0. See graph
 // question 7.
 template <class Floats>
-__device__ Floats winners(const PoolingWindow &window, const float *source, const Floats &pooled) {
+__device__ Floats argmax(const PoolingWindow &window, const float *source, const Floats &pooled) {
     Floats found{};
     for (int64_t i = window.rows(); i-- > 0;) {
         for (int64_t j = window.columns(); j-- > 0;) {
-            const Floats x = raised(found.at(source + window.at(i, j)), window.floor);
+            const Floats x = rectified(found.load(source + window.at(i, j)), window.floor);
             const auto number = uint32_t(window.down[i] * window.width + window.across[j] + 1);
             for (size_t lane = 0; lane < x.size; lane++)
                 if (x[lane] == pooled[lane] || x[lane] != x[lane])
@@ -80,8 +80,8 @@ AxisMap windows_of(const PoolingShape &s, bool is_down) {
     return map.transposed(extent);
 }
 
-struct Readers {
-    explicit Readers(const AxisMap &map)
+struct DeviceAxisMap {
+    explicit DeviceAxisMap(const AxisMap &map)
         : taps(recorder().constants(map.taps())), ends(recorder().constants(map.ends())) {}
     __device__ const AxisMap::Tap *begin(size_t position) const {
         return taps + (position ? ends[position - 1] : 0);
@@ -96,43 +96,45 @@ template <bool is_long>
 void pooling_gradient(const OpContext &context, const PoolingShape shape) {
     const Tensor dy = context.sources[0], x = context.sources[1], out = context.result;
     const size_t channels = x.size.channels;
-    const bool in_quads = has_quads(channels, dy.data, x.data, out.data),
+    const bool is_vectorized = can_vectorize(channels, dy.data, x.data, out.data),
                is_max = shape.kind == MPSNN_POOLING_MAX;
-    const Workspace space(dy.count());
-    float *owed = space;
+    const Workspace workspace(dy.count());
+    float *window_terms = workspace;
     const Positions windows(dy.size), pixels(x.size);
-    for_each_pack(dy.count(), in_quads, [=] __device__(size_t i, auto pack) {
+    for_each_pack(dy.count(), is_vectorized, [=] __device__(size_t i, auto pack) {
         const Position at = windows[i];
         const PoolingWindow window(shape, at.x, at.y);
         const float *source = x.pixel(at.image, 0, 0) + at.channel;
         const auto pooled =
             shape.kind == MPSNN_POOLING_AVERAGE ? pack : pool<is_long>(shape.kind, window, source, pack);
         if (is_max)
-            return winners(window, source, pooled).put(owed + i);
-        pack = pack.at(dy.data + i);
+            return argmax(window, source, pooled).store(window_terms + i);
+        pack = pack.load(dy.data + i);
         for (size_t lane = 0; lane < pack.size; lane++)
             pack[lane] = shape.kind == MPSNN_POOLING_AVERAGE ? pack[lane] * window.share()
                          : pooled[lane] == 0                 ? 0
                                                              : pack[lane] / pooled[lane];
-        pack.put(owed + i);
+        pack.store(window_terms + i);
     });
 
     if (!context.maps)
         context.maps = AxisMaps{{windows_of(shape, true), windows_of(shape, false), {}}};
-    const Readers down(context.maps->axes[AxisMaps::Down]), across(context.maps->axes[AxisMaps::Across]);
+    const DeviceAxisMap down(context.maps->axes[AxisMaps::Down]),
+        across(context.maps->axes[AxisMaps::Across]);
     const bool reads_source = shape.has_relu || shape.kind == MPSNN_POOLING_L2_NORM;
-    for_each_pack(x.count(), in_quads, [=] __device__(size_t i, auto sums) {
+    for_each_pack(x.count(), is_vectorized, [=] __device__(size_t i, auto sums) {
         const Position at = pixels[i];
-        const auto given = reads_source ? sums.at(x.data + i) : sums;
+        const auto given = reads_source ? sums.load(x.data + i) : sums;
         const auto number = uint32_t(at.y * x.size.width + at.x + 1);
         for (const AxisMap::Tap *row = down.begin(at.y); row != down.end(at.y); row++)
             for (const AxisMap::Tap *column = across.begin(at.x); column != across.end(at.x); column++) {
-                const size_t place =
+                const size_t offset =
                     size_t(dy.pixel(at.image, column->position, row->position) - dy.data) + at.channel;
-                const auto debt = sums.at(owed + place), incoming = is_max ? sums.at(dy.data + place) : debt;
+                const auto term = sums.load(window_terms + offset),
+                           incoming = is_max ? sums.load(dy.data + offset) : term;
                 for (size_t lane = 0; lane < sums.size; lane++)
-                    sums[lane] += !is_max                         ? debt[lane] * row->weight * column->weight
-                                  : bits_of(debt[lane]) == number ? incoming[lane]
+                    sums[lane] += !is_max                         ? term[lane] * row->weight * column->weight
+                                  : bits_of(term[lane]) == number ? incoming[lane]
                                                                   : 0;
             }
         for (size_t lane = 0; lane < sums.size; lane++) {
@@ -141,7 +143,7 @@ void pooling_gradient(const OpContext &context, const PoolingShape shape) {
                                                                        : 1;
             sums[lane] = stored_as(out.format, sums[lane] * factor);
         }
-        sums.put(out.data + i);
+        sums.store(out.data + i);
     });
 }
 
@@ -151,14 +153,14 @@ void pooling(const OpContext &context, const PoolingShape shape) {
         return pooling_gradient<is_long>(context, shape);
     const Tensor x = context.sources.back(), out = context.result;
     const Positions positions(out.size);
-    for_each_pack(out.count(), has_quads(x.size.channels, x.data, out.data),
+    for_each_pack(out.count(), can_vectorize(x.size.channels, x.data, out.data),
                   [=] __device__(size_t i, auto pack) {
                       const Position at = positions[i];
                       pack = pool<is_long>(shape.kind, PoolingWindow(shape, at.x, at.y),
                                            x.pixel(at.image, 0, 0) + at.channel, pack);
                       for (size_t lane = 0; lane < pack.size; lane++)
                           pack[lane] = stored_as(out.format, pack[lane]);
-                      pack.put(out.data + i);
+                      pack.store(out.data + i);
                   });
 }
 

@@ -5,7 +5,7 @@ namespace engine::cuda {
 namespace {
 
 // For each position of the image, the positions of the walk that read it. The first `skipped` have none.
-AxisMap readers_of(const GatherAxis &indices, size_t extent, size_t skipped = 0) {
+AxisMap inverse_map(const GatherAxis &indices, size_t extent, size_t skipped = 0) {
     AxisMap map;
     if (indices.is_whole() && indices.count == extent && skipped == 0)
         return map;
@@ -52,8 +52,8 @@ void gather(const GatherMap &gather_map, const float *from, size_t batch, const 
 }
 
 void scatter_add(const GatherMap &gather_map, const float *from, const Tensor &to, size_t skipped) {
-    apply_maps({{readers_of(gather_map.down, to.size.height), readers_of(gather_map.across, to.size.width),
-                 readers_of(gather_map.deep, to.size.channels, skipped)}},
+    apply_maps({{inverse_map(gather_map.down, to.size.height), inverse_map(gather_map.across, to.size.width),
+                 inverse_map(gather_map.deep, to.size.channels, skipped)}},
                {const_cast<float *>(from), to.batch, gather_map.size(), MPSNN_FORMAT_FLOAT32}, to);
 }
 

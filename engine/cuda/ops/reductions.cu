@@ -1,5 +1,5 @@
 // Reductions along an axis or over a window, and the dot products of pixels.
-#include "cuda/ops/elements.cuh"
+#include "cuda/ops/elementwise.cuh"
 #include "formulas/local_normalization.h"
 #include "formulas/reduction.h"
 #include "formulas/sampling.h"
@@ -20,7 +20,7 @@ void spatial_mean(const Tensor x, const ReducedPart part, const Tensor out) {
             return x.pixel(image, part.across.begin, part.down.begin) + channel;
         },
         [=] __device__(const float *corner, size_t pixel) {
-            const size_t column = across.take(pixel);
+            const size_t column = across.divmod(pixel);
             return Pair{corner[(pixel * x.size.width + column) * x.size.channels], 0};
         },
         [=] __device__(size_t image, size_t channel, double sum, double) {
@@ -90,7 +90,7 @@ void run_correlation(const OpContext &context) {
     const Divisor taps(2 * pair.window_x + 1);
     fill(context.result, [=] __device__(const Position &at) {
         size_t down = at.channel;
-        const size_t across = taps.take(down);
+        const size_t across = taps.divmod(down);
         const int64_t x = correlated_position(edge_mode, at.x, across, pair.window_x, pair.stride_x,
                                               b.size.width),
                       y = correlated_position(edge_mode, at.y, down, pair.window_y, pair.stride_y,
@@ -112,8 +112,8 @@ void run_local_normalization(const OpContext &context) {
                                  windows.means(at.image, at.x, at.y, at.channel, Powers{x.data}));
         });
     // First each window's gradients for its two means, and then what each element gets from them.
-    const Workspace space(2 * out.count());
-    float *for_means = space;
+    const Workspace workspace(2 * out.count());
+    float *for_means = workspace;
     const float *dy = context.sources[0].data;
     const Positions positions(out.size);
     for_each(out.count(), [=] __device__(size_t i) {

@@ -1,5 +1,5 @@
 // Upsampling, scaling, and samples at any places.
-#include "cuda/ops/elements.cuh"
+#include "cuda/ops/elementwise.cuh"
 #include "formulas/bilinear.h"
 
 namespace engine::cuda {

@@ -1,7 +1,7 @@
 // Images and matrices as they are stored, for kernels that convert.
 #pragma once
 
-#include "cuda/ops/elements.cuh"
+#include "cuda/ops/elementwise.cuh"
 
 namespace engine::cuda {
 
@@ -96,7 +96,8 @@ struct DeviceMatrix {
 // A vector of rows or columns, which the core cannot always check.
 struct IndexVector {
     explicit IndexVector(const MatrixView &vector)
-        : entries(reinterpret_cast<const uint32_t *>(vector.address(0))), refusal(recorder().refusal()) {}
+        : entries(reinterpret_cast<const uint32_t *>(vector.address(0))),
+          index_error_flag(recorder().index_error_flag()) {}
 
     // An entry above the highest fails the command buffer, and counts as 0. Without a vector it is
     // `otherwise`.
@@ -105,12 +106,12 @@ struct IndexVector {
             return otherwise;
         if (entries[index] <= highest)
             return entries[index];
-        *refusal = 1;
+        *index_error_flag = 1;
         return 0;
     }
 
     const uint32_t *entries;
-    int *refusal;
+    int *index_error_flag;
 };
 
 } // namespace engine::cuda

@@ -1,7 +1,7 @@
 // What one unit of one sequence does in a phase of a step, apart from its products.
 #pragma once
 
-#include "cuda/ops/elements.cuh"
+#include "cuda/ops/elementwise.cuh"
 #include "cuda/rnn/schedule.h"
 #include "formulas/gru.h"
 
@@ -16,13 +16,13 @@ struct StepRows {
         return planes + plane * plane_floats + row * pitch;
     }
 
-    float *planes;  // what the pass writes: the tape, or the gradients of the sums
-    float *tape;    // of the gradient pass
-    float *outside; // the destination, if any, or the incoming gradient
-    size_t plane_floats, tape_plane_floats, outside_stride, rows;
+    float *planes;   // what the pass writes: the tape, or the gradients of the sums
+    float *tape;     // of the gradient pass
+    float *external; // the destination, if any, or the incoming gradient
+    size_t plane_floats, tape_plane_floats, external_stride, rows;
 };
 
-struct CellTerms {
+struct CellParameters {
     __device__ bool has_full_memory(size_t) const {
         return candidate_has_memory;
     } // only a GRU's is asked for
@@ -34,7 +34,7 @@ struct CellTerms {
 };
 
 // Of an LSTM's gate or of a GRU's.
-constexpr uint32_t usual_neuron(size_t gate) {
+constexpr uint32_t standard_neuron(size_t gate) {
     return gate == CellGate ? MPSNN_NEURON_TANH : MPSNN_NEURON_SIGMOID;
 }
 static_assert(size_t{CellGate} == CandidateGate);
@@ -45,27 +45,27 @@ struct CellSegment {
     __device__ float *saved(size_t plane) const { return tape + plane; }
     __device__ float *gradient(size_t plane) const { return gradients + plane; }
     __device__ void activate(const Neuron &neuron, float *x, float *value,
-                             uint32_t usual = MPSNN_NEURON_TANH) const {
-        const Pair result = !is_usual                    ? neuron(*x, unit)
-                            : usual == MPSNN_NEURON_TANH ? neuron.as<MPSNN_NEURON_TANH>(*x)
-                                                         : neuron.as<MPSNN_NEURON_SIGMOID>(*x);
+                             uint32_t standard = MPSNN_NEURON_TANH) const {
+        const Pair result = !is_standard                    ? neuron(*x, unit)
+                            : standard == MPSNN_NEURON_TANH ? neuron.as<MPSNN_NEURON_TANH>(*x)
+                                                            : neuron.as<MPSNN_NEURON_SIGMOID>(*x);
         *value = result.first;
         *x = result.second;
     }
     __device__ void activate_gate(size_t gate, float *value) const {
-        activate(cell->neurons[gate], saved(gate), value, usual_neuron(gate));
+        activate(cell->neurons[gate], saved(gate), value, standard_neuron(gate));
     }
     __device__ void add_peephole(size_t gate, const float *value, float *sum) const {
-        if (const float *diagonal = is_usual ? nullptr : cell->diagonals[gate])
+        if (const float *diagonal = is_standard ? nullptr : cell->diagonals[gate])
             *sum += *value * diagonal[unit];
     }
 
     static constexpr size_t first = 0;
-    const CellTerms *cell;
+    const CellParameters *cell;
     float *tape, *gradients;
     const float *carried;
     size_t unit;
-    bool is_usual;
+    bool is_standard;
 };
 
 #define CELL_STAGE __device__ __forceinline__
@@ -75,60 +75,61 @@ struct CellSegment {
 #undef CELL_STAGE
 
 template <bool is_gradient>
-struct SequencePass {
+struct RnnPass {
     // What a phase reads of its own unit, which it can ask for before its products.
     struct Unit {
-        float planes[most_planes], tape[most_planes], carried, outside;
+        float planes[max_planes], tape[max_planes], carried, external;
     };
 
     // The schedule is a parameter so that a kernel can give one that is known when it is compiled.
     __device__ __forceinline__ Unit fetch(const Schedule &s, const Phase &phase, const StepRows &now,
                                           size_t row, size_t unit) const {
-        Unit own{};
+        Unit state{};
 #pragma unroll
-        for (unsigned plane = 0; plane < most_planes; plane++) {
+        for (unsigned plane = 0; plane < max_planes; plane++) {
             if (plane < (!phase.is_first ? s.planes : is_gradient ? 0 : s.gates))
-                own.planes[plane] = now.at(plane, row, pitch)[unit];
+                state.planes[plane] = now.at(plane, row, pitch)[unit];
             if (is_gradient && plane < s.tape_planes)
-                own.tape[plane] = now.tape[plane * now.tape_plane_floats + row * pitch + unit];
+                state.tape[plane] = now.tape[plane * now.tape_plane_floats + row * pitch + unit];
         }
         if (is_gradient || adds)
-            own.outside = now.outside[row * now.outside_stride + unit];
-        return own;
+            state.external = now.external[row * now.external_stride + unit];
+        return state;
     }
-    __device__ __forceinline__ float carried(const Schedule &s, const StepRows &neighbour, size_t row,
+    __device__ __forceinline__ float carried(const Schedule &s, const StepRows &previous, size_t row,
                                              size_t unit) const {
-        return row < neighbour.rows ? neighbour.at(s.carried_plane, row, pitch)[unit] : 0;
+        return row < previous.rows ? previous.at(s.carried_plane, row, pitch)[unit] : 0;
     }
 
-    __device__ __forceinline__ void advance(const Phase &phase, size_t unit, Unit &own,
-                                            const float (&sums)[most_sums], bool is_usual = false) const {
+    __device__ __forceinline__ void advance(const Phase &phase, size_t unit, Unit &state,
+                                            const float (&sums)[max_sums], bool is_standard = false) const {
 #pragma unroll
-        for (unsigned plane = 0; plane <= most_sums; plane++) {
+        for (unsigned plane = 0; plane <= max_sums; plane++) {
             if (is_gradient && phase.is_first && plane == phase.targets[0])
-                own.planes[plane] = own.outside;
+                state.planes[plane] = state.external;
 #pragma unroll
-            for (unsigned i = 0; i < most_sums; i++)
+            for (unsigned i = 0; i < max_sums; i++)
                 if (i < phase.sum_count && plane == phase.targets[i])
-                    own.planes[plane] += sums[i];
+                    state.planes[plane] += sums[i];
         }
-        is_gradient ? go_back(phase, {&cell, own.tape, own.planes, &own.carried, unit, is_usual})
-                    : go_forward(phase, {&cell, own.planes, nullptr, &own.carried, unit, is_usual});
+        is_gradient
+            ? backward_stages(phase, {&cell, state.tape, state.planes, &state.carried, unit, is_standard})
+            : forward_stages(phase, {&cell, state.planes, nullptr, &state.carried, unit, is_standard});
     }
 
     __device__ __forceinline__ void store(const Schedule &s, const Phase &phase, const StepRows &now,
-                                          size_t row, size_t unit, const Unit &own) const {
+                                          size_t row, size_t unit, const Unit &state) const {
 #pragma unroll
-        for (unsigned plane = 0; plane < most_planes; plane++) {
+        for (unsigned plane = 0; plane < max_planes; plane++) {
             if (plane < s.planes)
-                now.at(plane, row, pitch)[unit] = own.planes[plane];
-            if (!is_gradient && plane <= most_sums && plane == s.gates && phase.is_last && now.outside)
-                now.outside[row * now.outside_stride + unit] =
-                    adds ? own.outside + own.planes[plane] : own.planes[plane];
+                now.at(plane, row, pitch)[unit] = state.planes[plane];
+            if (!is_gradient && plane <= max_sums && plane == s.gates && phase.is_last && now.external)
+                now.external[row * now.external_stride + unit] =
+                    adds ? state.external + state.planes[plane] : state.planes[plane];
         }
     }
 
-    __device__ __forceinline__ static void go_forward(const Phase &phase, const CellSegment &p) {
+    __device__ __forceinline__ static void forward_stages(const Phase &phase, const CellSegment &p) {
         if (phase.has(Stage::SingleGate))
             single_gate(p);
         if (phase.has(Stage::LstmMemory))
@@ -140,7 +141,7 @@ struct SequencePass {
         if (phase.has(Stage::GruOutput))
             gru_output(p);
     }
-    __device__ __forceinline__ static void go_back(const Phase &phase, const CellSegment &p) {
+    __device__ __forceinline__ static void backward_stages(const Phase &phase, const CellSegment &p) {
         if (phase.has(Stage::SingleGateGradient))
             single_gate_gradient(p);
         if (phase.has(Stage::LstmOutputGradient))
@@ -160,9 +161,9 @@ struct SequencePass {
 
     const StepRows *steps; // in the order of the pass, after what it starts from
     const float *matrices; // by slice, matrix, term and unit
-    size_t step_count, most_rows, units, pitch, adds;
+    size_t step_count, max_rows, units, pitch, adds;
     Schedule schedule;
-    CellTerms cell;
+    CellParameters cell;
 };
 
 } // namespace engine::cuda

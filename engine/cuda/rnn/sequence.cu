@@ -1,39 +1,39 @@
 // Both passes over a recurrent sequence: one product for the inputs of all steps, and then the steps' phases.
 #include "cuda/gemm/gemm.cuh"
 #include "cuda/ops/views.cuh"
-#include "phases.cuh"
+#include "rnn_kernels.cuh"
 
 namespace engine::cuda {
 namespace {
 
 // The rows of one step in a matrix of their own, and where they start among those of all steps.
-struct Stretch {
+struct RowBlock {
     float *data; // null for zeros
     size_t stride, first, rows;
 };
 
 // Between the pieces and the rows of `all`, in either direction.
-void exchange(const std::vector<MatrixView> &chunks, const MatrixView &all, size_t gathers) {
-    std::vector<Stretch> list;
-    size_t first = 0, most = 0;
+void copy_chunks(const std::vector<MatrixView> &chunks, const MatrixView &all, size_t gathers) {
+    std::vector<RowBlock> list;
+    size_t first = 0, max_rows = 0;
     for (const MatrixView &chunk : chunks) {
         list.push_back({chunk.at(0), chunk.stride(), first, chunk.rows});
         first += chunk.rows;
-        most = std::max(most, chunk.rows);
+        max_rows = std::max(max_rows, chunk.rows);
     }
-    const Stretch *stretches = recorder().constants(list);
+    const RowBlock *blocks = recorder().constants(list);
     const DeviceMatrix whole(all);
-    const Positions positions({most, 1, all.columns});
-    for_each(list.size() * most * all.columns, [=] __device__(size_t i) {
+    const Positions positions({max_rows, 1, all.columns});
+    for_each(list.size() * max_rows * all.columns, [=] __device__(size_t i) {
         const Position at = positions[i];
-        const Stretch stretch = stretches[at.image];
-        if (at.x >= stretch.rows)
+        const RowBlock block = blocks[at.image];
+        if (at.x >= block.rows)
             return;
-        float &joined = whole.element<float>(stretch.first + at.x, at.channel);
+        float &element = whole.element<float>(block.first + at.x, at.channel);
         if (gathers)
-            joined = stretch.data ? stretch.data[at.x * stretch.stride + at.channel] : 0;
+            element = block.data ? block.data[at.x * block.stride + at.channel] : 0;
         else
-            stretch.data[at.x * stretch.stride + at.channel] = joined;
+            block.data[at.x * block.stride + at.channel] = element;
     });
 }
 
@@ -47,41 +47,41 @@ size_t rows_of(const std::vector<MatrixView> &chunks) {
 MatrixView gather_rows(const std::vector<MatrixView> &chunks, size_t columns) {
     if (const MatrixView whole = contiguous_view(chunks, columns))
         return whole;
-    const MatrixView all = borrow_rows(rows_of(chunks), columns);
-    exchange(chunks, all, true);
+    const MatrixView all = uninitialized_matrix(rows_of(chunks), columns);
+    copy_chunks(chunks, all, true);
     return all;
 }
 
 // A cell's weights in float32: its square matrices as SequencePass wants them, and then the input weights and
 // the biases of one gate after another, with zeros for those that are absent.
 struct PackedCell {
-    PackedCell(const Cell &cell, const CellWeights &weights, bool for_gradient) : form{cell.kind, {}} {
+    PackedCell(const Cell &cell, const CellWeights &weights, bool for_gradient) : structure{cell.kind, {}} {
         for (size_t gate = 0; gate < cell.gates; gate++) {
-            form.has[gate][MPSNN_RECURRENT_WEIGHTS] = cell.has[gate][MPSNN_RECURRENT_WEIGHTS];
-            form.has[gate][MPSNN_MEMORY_WEIGHTS] = cell.has_full_memory(gate);
+            structure.has[gate][MPSNN_RECURRENT_WEIGHTS] = cell.has[gate][MPSNN_RECURRENT_WEIGHTS];
+            structure.has[gate][MPSNN_MEMORY_WEIGHTS] = cell.has_full_memory(gate);
         }
         pack(cell, weights, for_gradient);
     }
 
     void pack(const Cell &cell, const CellWeights &weights, bool for_gradient) {
-        const size_t count = form.matrix_count();
+        const size_t count = structure.matrix_count();
         std::vector<DeviceMatrix> list(count + 2 * cell.gates);
         for (size_t gate = 0; gate < cell.gates; gate++) {
             for (size_t part = 0; part < MPSNN_GATE_SOURCE_COUNT; part++)
-                if (form.has[gate][part])
-                    list[form.number_of(gate, part)] = DeviceMatrix(weights[gate][part]);
+                if (structure.has[gate][part])
+                    list[structure.matrix_index(gate, part)] = DeviceMatrix(weights[gate][part]);
             list[count + gate] = DeviceMatrix(weights[gate][MPSNN_INPUT_WEIGHTS]);
             list[count + cell.gates + gate] = DeviceMatrix(weights[gate][MPSNN_BIAS_TERMS]);
         }
         const size_t units = cell.units, padded = round_up(units, slice_units), matrices = count,
-                     gates = cell.gates, turns = !for_gradient;
+                     gates = cell.gates, transposes = !for_gradient;
         const size_t squares = count * padded * padded,
                      inputs = cell.passes_input ? 0 : gates * units * cell.inputs;
         memory = uninitialized_floats(squares + inputs + gates * units);
         float *to = memory->floats();
         input_weights = to + squares;
         biases = input_weights + inputs;
-        const DeviceMatrix *given = recorder().constants(list);
+        const DeviceMatrix *sources = recorder().constants(list);
         const Positions in_squares({padded, std::max<size_t>(count, 1), slice_units}),
             in_inputs({units, 1, cell.inputs}), in_biases({1, 1, units});
         for_each(squares + inputs + gates * units, [=] __device__(size_t i) {
@@ -89,18 +89,18 @@ struct PackedCell {
                 const Position at = in_squares[i];
                 const size_t unit = at.image * slice_units + at.channel;
                 to[i] = unit < units && at.x < units
-                            ? given[at.y].load(turns ? unit : at.x, turns ? at.x : unit)
+                            ? sources[at.y].load(transposes ? unit : at.x, transposes ? at.x : unit)
                             : 0;
                 return;
             }
             const bool is_bias = i >= squares + inputs;
             const Position at = is_bias ? in_biases[i - squares - inputs] : in_inputs[i - squares];
-            const DeviceMatrix &matrix = given[matrices + (is_bias ? gates : 0) + at.image];
+            const DeviceMatrix &matrix = sources[matrices + (is_bias ? gates : 0) + at.image];
             to[i] = matrix.data ? matrix.load(at.x, at.channel) : 0;
         });
     }
 
-    CellForm form;
+    CellStructure structure;
     std::shared_ptr<Memory> memory;
     const float *input_weights = nullptr, *biases = nullptr;
 };
@@ -109,26 +109,26 @@ struct PackedCell {
 template <bool is_gradient>
 void run_steps(const Cell &cell, const CellWeights &weights, const PackedCell &packed,
                const PlaneBuffer &records, const std::vector<StepRows> &steps, bool adds) {
-    SequencePass<is_gradient> pass{};
+    RnnPass<is_gradient> pass{};
     pass.steps = recorder().constants(steps);
     pass.matrices = packed.memory->floats();
     pass.step_count = steps.size() - 1;
     for (size_t step = 1; step < steps.size(); step++)
-        pass.most_rows = std::max(pass.most_rows, steps[step].rows);
+        pass.max_rows = std::max(pass.max_rows, steps[step].rows);
     pass.units = cell.units;
     pass.pitch = records.pitch;
     pass.adds = adds;
-    pass.schedule = Schedule::of(packed.form, is_gradient);
-    CellTerms &terms = pass.cell;
+    pass.schedule = Schedule::of(packed.structure, is_gradient);
+    CellParameters &parameters = pass.cell;
     for (size_t gate = 0; gate < cell.gates; gate++) {
-        terms.neurons[gate] = Neuron(cell.neurons[gate]);
-        terms.diagonals[gate] = cell.is_diagonal ? weights[gate][MPSNN_MEMORY_WEIGHTS].at(0) : nullptr;
+        parameters.neurons[gate] = Neuron(cell.neurons[gate]);
+        parameters.diagonals[gate] = cell.is_diagonal ? weights[gate][MPSNN_MEMORY_WEIGHTS].at(0) : nullptr;
     }
-    terms.cell_to_output = Neuron(cell.cell_to_output);
-    terms.pnorm = cell.pnorm;
-    terms.flips = cell.flips;
-    terms.candidate_has_memory = cell.has_full_memory(CandidateGate);
-    run_phases(packed.form, pass);
+    parameters.cell_to_output = Neuron(cell.cell_to_output);
+    parameters.pnorm = cell.pnorm;
+    parameters.flips = cell.flips;
+    parameters.candidate_has_memory = cell.has_full_memory(CandidateGate);
+    run_rnn_pass(packed.structure, pass);
 }
 
 // Starts every gate's sum with its bias and its input product, for all steps at once.
@@ -136,7 +136,7 @@ void project_inputs(const Cell &cell, const PackedCell &packed, const MatrixView
     const Strided sums = Strided::plain(tape.at(1, 0), tape.pitch, tape.plane_floats),
                   inputs = Strided::plain(x.at(0), x.stride());
     if (!cell.passes_input)
-        return multiply({cell.gates, x.rows, cell.units, cell.inputs, sums, {packed.biases}}, inputs, false,
+        return run_gemm({cell.gates, x.rows, cell.units, cell.inputs, sums, {packed.biases}}, inputs, false,
                         Strided::plain(packed.input_weights, cell.inputs, cell.units * cell.inputs), true);
     const Positions positions({x.rows, 1, cell.units});
     const float *biases = packed.biases;
@@ -152,7 +152,7 @@ void add_gates(const Strided sums, size_t gates, const MatrixView &result) {
     const DeviceMatrix out(result);
     const Divisor columns(out.columns);
     for_each(out.rows * out.columns, [=] __device__(size_t row) {
-        const size_t unit = columns.take(row);
+        const size_t unit = columns.divmod(row);
         float total = 0;
         for (uint32_t gate = 0; gate < gates; gate++)
             total += sums.outer(gate, uint32_t(row))[unit];
@@ -182,7 +182,7 @@ private:
     Strided gates_of(size_t record, size_t first_gate) const {
         Strided gates = Strided::plain(sums_.at(record, first_gate), sums_.pitch);
         gates.inner_run = cell_.units;
-        gates.inner_leap = ptrdiff_t(sums_.plane_floats);
+        gates.inner_run_stride = ptrdiff_t(sums_.plane_floats);
         return gates;
     }
 
@@ -190,15 +190,16 @@ private:
         if (args_.destinations.empty())
             return;
         const MatrixView in_place = contiguous_view(args_.destinations, cell_.inputs);
-        const MatrixView dx = in_place ? in_place : borrow_rows(rows_of(args_.destinations), cell_.inputs);
+        const MatrixView dx =
+            in_place ? in_place : uninitialized_matrix(rows_of(args_.destinations), cell_.inputs);
         if (cell_.passes_input)
             add_gates(Strided::plain(sums_.at(0, 0), sums_.pitch, sums_.plane_floats), cell_.gates, dx);
         else
-            cuda::multiply(
+            run_gemm(
                 {1, dx.rows, dx.columns, cell_.gates * cell_.units, Strided::plain(dx.at(0), dx.stride())},
                 gates_of(0, 0), false, Strided::plain(packed_.input_weights, cell_.inputs), false);
         if (!in_place)
-            exchange(args_.destinations, dx, false);
+            copy_chunks(args_.destinations, dx, false);
     }
 
     MatrixView concatenate_rows(const std::vector<MatrixView> &operands, size_t columns) const override {
@@ -206,16 +207,15 @@ private:
     }
 
     MatrixView column_sums(const MatrixView &values, const MatrixView &factors) const override {
-        const MatrixView sums = borrow_rows(1, values.columns);
+        const MatrixView sums = uninitialized_matrix(1, values.columns);
         sum_rows(values, factors, sums);
         return sums;
     }
 
     MatrixView multiply(Range gates, Range records, const MatrixView &x) const override {
-        const MatrixView all = borrow_rows(gates.size() * cell_.units, x.columns);
-        cuda::multiply({1, all.rows, all.columns, x.rows, Strided::plain(all.at(0), all.stride())},
-                       gates_of(records.begin, gates.begin), true, Strided::plain(x.at(0), x.stride()),
-                       false);
+        const MatrixView all = uninitialized_matrix(gates.size() * cell_.units, x.columns);
+        run_gemm({1, all.rows, all.columns, x.rows, Strided::plain(all.at(0), all.stride())},
+                 gates_of(records.begin, gates.begin), true, Strided::plain(x.at(0), x.stride()), false);
         return all;
     }
 

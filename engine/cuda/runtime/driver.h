@@ -10,14 +10,14 @@
 
 namespace engine::cuda {
 
-struct Card {
+struct GpuInfo {
     int index;
     std::string name;
-    size_t memory, processors, most_shared_bytes;
+    size_t memory, multiprocessors, max_shared_bytes;
 };
 
 // The GPUs that can run this build. Without any, `trouble` says why.
-std::vector<Card> find_cards(std::string &trouble);
+std::vector<GpuInfo> find_gpus(std::string &error);
 // CUDA does not survive a fork, so the child of a process that has found cards must call nothing here.
 bool is_forked_child();
 
@@ -40,7 +40,7 @@ public:
 // A card's one stream. The first three may be called from any thread, and the others by running work.
 class Stream {
 public:
-    static std::unique_ptr<Stream> open(const Card &card);
+    static std::unique_ptr<Stream> open(const GpuInfo &gpu);
     virtual ~Stream() = default;
 
     virtual void *allocate(size_t length, bool is_pinned) = 0; // null if there is no room
@@ -53,9 +53,9 @@ public:
     virtual bool has_clusters(const void *kernel) = 0;
 
     // Whether what came before the mark has ended, after a wait of about this long at most.
-    virtual void mark() = 0;
-    virtual bool has_passed_mark(double seconds) = 0;
-    virtual double seconds_of(Graph &graph) = 0; // runs it
+    virtual void record_event() = 0;
+    virtual bool wait_for_event(double seconds) = 0;
+    virtual double time_graph(Graph &graph) = 0; // runs it
 };
 
 } // namespace engine::cuda

@@ -7,73 +7,75 @@
 namespace engine::cuda {
 namespace {
 
-constexpr size_t most_known = 32;
+constexpr size_t max_cached_graphs = 32;
 // Below the first a graph saves nothing, and above the second it takes seconds to make.
-constexpr size_t fewest_lines = 3, most_lines = 20'000;
+constexpr size_t min_graph_launches = 3, max_graph_launches = 20'000;
 
 } // namespace
 
-void Script::add(const Launch &launch, const void *argument, size_t length) {
+void LaunchList::add(const Launch &launch, const void *argument, size_t length) {
     static_assert(std::has_unique_object_representations_v<Launch>);
     const size_t start = arguments_.size();
     arguments_.append(static_cast<const char *>(argument), length);
-    outline_.append(reinterpret_cast<const char *>(&launch), sizeof launch);
-    lines_.push_back({launch, start, length, nullptr});
+    graph_key_.append(reinterpret_cast<const char *>(&launch), sizeof launch);
+    entries_.push_back({launch, start, length, nullptr});
 }
 
-void Script::add(const std::string &key, std::function<void(void *)> call) {
-    outline_ += key_of(key.size()) + key;
-    lines_.push_back({{}, 0, 0, std::move(call)});
+void LaunchList::add(const std::string &key, std::function<void(void *)> call) {
+    graph_key_ += key_of(key.size()) + key;
+    entries_.push_back({{}, 0, 0, std::move(call)});
 }
 
-void Script::add_first(const Launch &launch, const void *argument, size_t length) {
-    outline_ += "first";
+void LaunchList::add_first(const Launch &launch, const void *argument, size_t length) {
+    graph_key_ += "first";
     add(launch, argument, length);
-    std::rotate(lines_.begin(), lines_.end() - 1, lines_.end());
+    std::rotate(entries_.begin(), entries_.end() - 1, entries_.end());
 }
 
-void Script::clear() {
-    lines_.clear();
-    outline_.clear();
+void LaunchList::clear() {
+    entries_.clear();
+    graph_key_.clear();
     arguments_.clear();
 }
 
-void Script::play(Stream &stream) const {
-    for (const Line &line : lines_)
-        line.call ? stream.call(line.call) : stream.launch(line.launch, argument_of(line));
+void LaunchList::run(Stream &stream) const {
+    for (const Entry &entry : entries_)
+        entry.call ? stream.call(entry.call) : stream.launch(entry.launch, argument_of(entry));
 }
 
-void Replays::play(const Script &script, Stream &stream) {
-    if (!settings().replays || script.lines_.size() < fewest_lines || script.lines_.size() > most_lines)
-        return script.play(stream);
-    const auto found = std::find_if(known_.begin(), known_.end(),
-                                    [&](const Known &known) { return known.outline == script.outline_; });
-    if (found == known_.end()) {
-        known_.push_front({script.outline_, "", nullptr});
-        known_.resize(std::min(known_.size(), most_known));
-        return script.play(stream);
+void GraphCache::run(const LaunchList &launch_list, Stream &stream) {
+    if (!settings().uses_graphs || launch_list.entries_.size() < min_graph_launches ||
+        launch_list.entries_.size() > max_graph_launches)
+        return launch_list.run(stream);
+    const auto found = std::find_if(graphs_.begin(), graphs_.end(), [&](const CachedGraph &cached) {
+        return cached.graph_key == launch_list.graph_key_;
+    });
+    if (found == graphs_.end()) {
+        graphs_.push_front({launch_list.graph_key_, "", nullptr});
+        graphs_.resize(std::min(graphs_.size(), max_cached_graphs));
+        return launch_list.run(stream);
     }
-    known_.splice(known_.begin(), known_, found);
-    Known &known = *found;
+    graphs_.splice(graphs_.begin(), graphs_, found);
+    CachedGraph &cached = *found;
     // A failure halfway leaves no graph whose arguments are unknown.
-    std::unique_ptr<Graph> graph = std::move(known.graph);
+    std::unique_ptr<Graph> graph = std::move(cached.graph);
     if (!graph)
         try {
-            graph = stream.capture([&] { script.play(stream); });
+            graph = stream.capture([&] { launch_list.run(stream); });
         } catch (const std::exception &) { // as on a full GPU. Nothing has run
-            return script.play(stream);
+            return launch_list.run(stream);
         }
     else {
         size_t index = 0;
-        for (const Script::Line &line : script.lines_) {
-            if (known.arguments.compare(line.start, line.length, script.argument_of(line)) != 0)
-                graph->set_argument(index, line.launch, script.argument_of(line));
-            index += !line.call;
+        for (const LaunchList::Entry &entry : launch_list.entries_) {
+            if (cached.arguments.compare(entry.start, entry.length, launch_list.argument_of(entry)) != 0)
+                graph->set_argument(index, entry.launch, launch_list.argument_of(entry));
+            index += !entry.call;
         }
     }
-    known.arguments = script.arguments_;
+    cached.arguments = launch_list.arguments_;
     graph->launch();
-    known.graph = std::move(graph);
+    cached.graph = std::move(graph);
 }
 
 } // namespace engine::cuda

@@ -15,7 +15,7 @@ std::string key_of(const Values &...values) {
     return key;
 }
 
-class Script {
+class LaunchList {
 public:
     void add(const Launch &launch, const void *argument, size_t length);
     // A library's launches cannot be changed afterwards, so the key has all that they depend on.
@@ -23,34 +23,36 @@ public:
     void add_first(const Launch &launch, const void *argument, size_t length);
     void clear();
 
-    void play(Stream &stream) const;
+    void run(Stream &stream) const;
 
 private:
-    struct Line {
+    struct Entry {
         Launch launch;
         size_t start, length;                   // of its argument
         std::function<void(void *stream)> call; // instead of a launch
     };
-    std::string_view argument_of(const Line &line) const { return {&arguments_[line.start], line.length}; }
+    std::string_view argument_of(const Entry &entry) const {
+        return {&arguments_[entry.start], entry.length};
+    }
 
-    std::vector<Line> lines_;
+    std::vector<Entry> entries_;
     // Scripts with one outline differ only in their kernels' arguments.
-    std::string outline_, arguments_;
-    friend class Replays;
+    std::string graph_key_, arguments_;
+    friend class GraphCache;
 };
 
 // A script whose outline has come before runs as a graph, in which the arguments that differ are replaced. So
 // a replay cannot do anything but what the script says.
-class Replays {
+class GraphCache {
 public:
-    void play(const Script &script, Stream &stream);
+    void run(const LaunchList &launch_list, Stream &stream);
 
 private:
-    struct Known {
-        std::string outline, arguments;
+    struct CachedGraph {
+        std::string graph_key, arguments;
         std::unique_ptr<Graph> graph; // from the second time on
     };
-    std::list<Known> known_; // the most recently used first
+    std::list<CachedGraph> graphs_; // the most recently used first
 };
 
 } // namespace engine::cuda

@@ -8,21 +8,21 @@ namespace engine::cuda {
 
 // c = a b, for each of a few groups. A turned factor is stored transposed.
 struct PlainGemm {
-    struct Steps {
+    struct Strides {
         size_t row, group; // in floats
     };
     size_t groups, rows, columns, depth;
-    Steps a, b, c;
-    size_t is_a_turned, is_b_turned, allows_tf32;
+    Strides a, b, c;
+    size_t is_a_transposed, is_b_transposed, allows_tf32;
 };
-bool multiply_with_cublas(const PlainGemm &product, const float *a, const float *b, float *c);
+bool cublas_gemm(const PlainGemm &gemm, const float *a, const float *b, float *c);
 
 // Of the source, the weights and the result, a pass writes one and reads the other two.
 enum class Direction : size_t { Forward, BackwardData, BackwardWeights };
 // cuDNN's last two ways are Winograd's.
-constexpr size_t cudnn_ways = 5, cudnn_direct_ways = 3;
-bool convolve_with_cudnn(Direction pass, size_t way, const ConvolutionShape &shape, const float *x,
-                         const float *w, const float *y);
+constexpr size_t cudnn_algorithm_count = 5, cudnn_first_winograd = 3;
+bool cudnn_convolution(Direction pass, size_t algorithm, const ConvolutionShape &shape, const float *x,
+                       const float *w, const float *y);
 
 // All that the time of a pass depends on.
 std::string key_of_pass(Direction pass, const ConvolutionShape &shape);

@@ -13,26 +13,27 @@
 namespace engine::cuda {
 namespace {
 
-constexpr size_t page_bytes = 1 << 20, most_pinned_kept = size_t{2} << 30;
+constexpr size_t page_bytes = 1 << 20, max_cached_pinned = size_t{2} << 30;
 
 } // namespace
 
-Recorder::Recorder(const Card &its_card)
-    : card(its_card), stream(Stream::open(card)), own(*stream, false, card.memory / 4),
-      pinned(*stream, true, most_pinned_kept),
-      counters_(reinterpret_cast<unsigned *>(own.take(counter_count * sizeof(unsigned), false))),
-      refusal_(reinterpret_cast<int *>(pinned.take(sizeof(int), false))) {
+Recorder::Recorder(const GpuInfo &its_gpu)
+    : gpu(its_gpu), stream(Stream::open(gpu)), device_memory(*stream, false, gpu.memory / 4),
+      pinned_memory(*stream, true, max_cached_pinned),
+      counters_(
+          reinterpret_cast<unsigned *>(device_memory.allocate(counter_count * sizeof(unsigned), false))),
+      index_error_flag_(reinterpret_cast<int *>(pinned_memory.allocate(sizeof(int), false))) {
     stream->upload(counters_, nullptr, counter_count * sizeof(unsigned));
-    *refusal_ = 0;
+    *index_error_flag_ = 0;
     reserve(0); // now, so that a full GPU can still send its results back
 }
 
 void Recorder::begin() {
-    if (stage_ != Stage::Idle)
+    if (status_ != Status::Idle)
         return;
-    stage_ = Stage::Recording;
-    own.begin_work();
-    pinned.begin_work();
+    status_ = Status::Recording;
+    device_memory.begin_command_buffer();
+    pinned_memory.begin_command_buffer();
 }
 
 bool Recorder::finish(double seconds) {
@@ -45,70 +46,70 @@ bool Recorder::finish(double seconds) {
             return true;
         }
     };
-    if (std::exchange(stage_, Stage::Started) != Stage::Started) {
+    if (std::exchange(status_, Status::Started) != Status::Started) {
         attempt([&] { return launch_batch(), true; });
-        attempt([&] { return start(true), true; });
-        attempt([&] { return stream->mark(), true; });
+        attempt([&] { return submit(true), true; });
+        attempt([&] { return stream->record_event(), true; });
     }
-    if (!attempt([&] { return stream->has_passed_mark(seconds); }))
+    if (!attempt([&] { return stream->wait_for_event(seconds); }))
         return false;
     end();
-    const bool is_refused = std::exchange(*refusal_, 0);
+    const bool has_index_error = std::exchange(*index_error_flag_, 0);
     if (failure_)
         std::rethrow_exception(std::exchange(failure_, nullptr));
-    if (is_refused)
+    if (has_index_error)
         throw ValueError{index_outside};
     return true;
 }
 
 void Recorder::end() {
-    stage_ = Stage::Idle;
-    script_.clear();
+    status_ = Status::Idle;
+    launch_list_.clear();
     uploads_.clear();
     zeros_.clear();
     downloads_.clear();
     for (; pages_.size() > 1; pages_.pop_back()) {
-        own.give_back(pages_.back().own, pages_.back().length);
-        pinned.give_back(pages_.back().host, pages_.back().length);
+        device_memory.release(pages_.back().device, pages_.back().length);
+        pinned_memory.release(pages_.back().host, pages_.back().length);
     }
     pages_[0].used = 0;
-    own.end_work();
-    pinned.end_work();
+    device_memory.end_command_buffer();
+    pinned_memory.end_command_buffer();
 }
 
-void Recorder::start(bool may_replay) {
+void Recorder::submit(bool may_use_graph) {
     try {
-        send(downloads_, false);
-        send(uploads_, true);
-        send(zeros_, true);
-        may_replay ? replays_.play(script_, *stream) : script_.play(*stream);
+        record_transfers(downloads_, false);
+        record_transfers(uploads_, true);
+        record_transfers(zeros_, true);
+        may_use_graph ? graph_cache_.run(launch_list_, *stream) : launch_list_.run(*stream);
     } catch (...) {
-        script_.clear();
+        launch_list_.clear();
         downloads_.clear();
         // The blocks believe that they are up to date.
         for (auto *list : {&zeros_, &uploads_})
-            for (const Transfer &owed : std::exchange(*list, {}))
-                stream->upload(owed.to, owed.from, owed.length);
+            for (const Transfer &pending : std::exchange(*list, {}))
+                stream->upload(pending.to, pending.from, pending.length);
         throw;
     }
-    script_.clear();
+    launch_list_.clear();
     for (auto *list : {&zeros_, &uploads_, &downloads_})
         list->clear();
 }
 
 void Recorder::drain() {
-    start(false);
-    stream->mark();
-    stream->has_passed_mark(INFINITY);
-    own.end_launches();
+    submit(false);
+    stream->record_event();
+    stream->wait_for_event(INFINITY);
+    device_memory.release_pending();
 }
 
-std::byte *Recorder::take_temporary(size_t length) {
+std::byte *Recorder::allocate_temporary(size_t length) {
     try {
-        return own.take(length, true);
+        return device_memory.allocate(length, true);
     } catch (const std::bad_alloc &) {
         drain();
-        return own.take(length, true);
+        return device_memory.allocate(length, true);
     }
 }
 
@@ -119,19 +120,19 @@ void Recorder::launch_batch() {
 }
 
 void Recorder::call(const std::string &key, std::function<void(void *)> library) {
-    send_downloads();
-    script_.add(key, std::move(library));
+    record_downloads();
+    launch_list_.add(key, std::move(library));
 }
 
 void Recorder::append(std::vector<Transfer> &list, const Transfer &transfer) {
     for (size_t done = 0, length; done < transfer.length; done += length) {
         const Transfer next{transfer.to + done, transfer.from ? transfer.from + done : nullptr, 0};
         const bool continues =
-            !list.empty() && list.back().length < longest_transfer &&
+            !list.empty() && list.back().length < max_transfer_bytes &&
             list.back().to + list.back().length == next.to &&
             (list.back().from ? list.back().from + list.back().length : nullptr) == next.from;
         Transfer &last = continues ? list.back() : list.emplace_back(next);
-        last.length += length = std::min(transfer.length - done, longest_transfer - last.length);
+        last.length += length = std::min(transfer.length - done, max_transfer_bytes - last.length);
     }
 }
 
@@ -140,27 +141,27 @@ Transfer Recorder::reserve(size_t length) {
     if (pages_.empty() || pages_.back().used + length > pages_.back().length) {
         Page &page = pages_.emplace_back(Page{nullptr, nullptr, std::max(length, page_bytes)});
         try {
-            page.host = pinned.take(page.length, false);
-            page.own = own.take(page.length, false);
+            page.host = pinned_memory.allocate(page.length, false);
+            page.device = device_memory.allocate(page.length, false);
         } catch (...) {
-            pinned.give_back(page.host, page.length);
+            pinned_memory.release(page.host, page.length);
             pages_.pop_back();
             throw;
         }
     }
     Page &page = pages_.back();
     const size_t at = std::exchange(page.used, page.used + length);
-    return {page.own + at, page.host + at, length};
+    return {page.device + at, page.host + at, length};
 }
 
-const void *Recorder::keep(const void *bytes, size_t length) {
-    const Transfer place = reserve(length);
-    std::memcpy(const_cast<std::byte *>(place.from), bytes, length);
-    upload(place);
-    return place.to;
+const void *Recorder::stage_constants(const void *bytes, size_t length) {
+    const Transfer staging = reserve(length);
+    std::memcpy(const_cast<std::byte *>(staging.from), bytes, length);
+    upload(staging);
+    return staging.to;
 }
 
-void Recorder::send(const std::vector<Transfer> &transfers, bool comes_first) {
+void Recorder::record_transfers(const std::vector<Transfer> &transfers, bool comes_first) {
     if (transfers.empty())
         return;
     // The kernel reads its list from pinned memory.
@@ -169,56 +170,57 @@ void Recorder::send(const std::vector<Transfer> &transfers, bool comes_first) {
     std::copy(transfers.begin(), transfers.end(), list);
     const Transfers argument{list, transfers.size()};
     const Launch launch = transfer_launch(transfers.size());
-    comes_first ? script_.add_first(launch, &argument, sizeof argument)
-                : script_.add(launch, &argument, sizeof argument);
+    comes_first ? launch_list_.add_first(launch, &argument, sizeof argument)
+                : launch_list_.add(launch, &argument, sizeof argument);
 }
 
-void Recorder::send_downloads() {
-    send(downloads_, false);
+void Recorder::record_downloads() {
+    record_transfers(downloads_, false);
     downloads_.clear();
 }
 
 // As a graph, so that the time is the GPU's and not that of the calls.
-double Recorder::seconds_of(const std::function<bool()> &way) {
+double Recorder::time_algorithm(const std::function<bool()> &record) {
     try {
-        if (!way())
+        if (!record())
             return INFINITY;
-        start(false); // loads its kernels, and makes any choices of its own
-        way();
-        const Script script = script_;
-        start(false);
-        const auto graph = stream->capture([&] { script.play(*stream); });
+        submit(false); // loads its kernels, and makes any choices of its own
+        record();
+        const LaunchList launch_list = launch_list_;
+        submit(false);
+        const auto graph = stream->capture([&] { launch_list.run(*stream); });
         double seconds = INFINITY;
         for (size_t round = 0; round < 4; round++)
-            seconds = std::min(seconds, stream->seconds_of(*graph));
+            seconds = std::min(seconds, stream->time_graph(*graph));
         return seconds;
     } catch (const std::exception &) { // a library refuses some work only now
-        script_.clear();
+        launch_list_.clear();
         return INFINITY;
     }
 }
 
 // Smaller work takes way 0, so that a small network loads no library.
-bool Recorder::is_worth_timing(double flops) { return settings().times_ways && flops >= 1e8; }
+bool Recorder::should_autotune(double flops) { return settings().autotunes && flops >= 1e8; }
 
-void Recorder::choose(const std::string &key, size_t ways, const std::function<bool(size_t)> &way) {
-    auto found = choices_.find(key);
-    if (found == choices_.end()) {
-        start(false); // the ways are timed on their real operands
+void Recorder::autotune(const std::string &key, size_t algorithm_count,
+                        const std::function<bool(size_t)> &record) {
+    auto found = best_algorithms_.find(key);
+    if (found == best_algorithms_.end()) {
+        submit(false); // the ways are timed on their real operands
         std::pair<double, size_t> best{INFINITY, 0};
-        for (size_t index = 0; index < ways; index++) {
-            best = std::min(best, {seconds_of([&] { return way(index); }), index});
+        for (size_t algorithm = 0; algorithm < algorithm_count; algorithm++) {
+            best = std::min(best, {time_algorithm([&] { return record(algorithm); }), algorithm});
             drain(); // frees what it worked in
         }
-        found = choices_.emplace(key, best.second).first;
+        found = best_algorithms_.emplace(key, best.second).first;
     }
     try {
-        if (way(found->second))
+        if (record(found->second))
             return;
     } catch (const std::bad_alloc &) {
         // A library's working memory can be done without.
     }
-    way(0);
+    record(0);
 }
 
 } // namespace engine::cuda

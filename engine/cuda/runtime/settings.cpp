@@ -20,10 +20,10 @@ Settings read_settings() {
     Settings read{tf32 == "1", true, true, true, true};
     std::istringstream words(off);
     for (std::string word; std::getline(words, word, ',');) {
-        bool *named = word == "replay"      ? &read.replays
-                      : word == "timing"    ? &read.times_ways
+        bool *named = word == "replay"      ? &read.uses_graphs
+                      : word == "timing"    ? &read.autotunes
                       : word == "libraries" ? &read.uses_libraries
-                      : word == "pool"      ? &read.keeps_blocks
+                      : word == "pool"      ? &read.caches_blocks
                                             : nullptr;
         if (!named)
             throw std::invalid_argument(

@@ -4,7 +4,7 @@
 namespace engine::cuda {
 
 struct Settings {
-    bool allows_tf32, replays, times_ways, uses_libraries, keeps_blocks;
+    bool allows_tf32, uses_graphs, autotunes, uses_libraries, caches_blocks;
 };
 
 // Read once. Throws at a value that means nothing.

@@ -2,7 +2,7 @@
 // launched. New memory holds NaN, and a launch fails while the variable CUDA_STANDIN_FAILS is set.
 // Each transfer, and each wait for the card, adds a line to any file that CUDA_STANDIN_LOG names.
 #include "cuda/runtime/libraries.h"
-#include "launches.cuh"
+#include "parallel_loops.cuh"
 
 #include <cstdio>
 #include <cstdlib>
@@ -12,7 +12,7 @@
 namespace engine::cuda {
 namespace {
 
-constexpr size_t memory_of_a_card = size_t{2} << 30;
+constexpr size_t gpu_memory_bytes = size_t{2} << 30;
 bool forked = false;
 
 void log(const char *what, size_t length) {
@@ -26,20 +26,20 @@ void log(const char *what, size_t length) {
 // The blocks of every card, and their lengths. Never destroyed, since work may run while the process exits.
 struct Blocks {
     std::mutex mutex;
-    std::map<const char *, size_t> on_cards;
+    std::map<const char *, size_t> on_gpus;
 };
 Blocks &blocks = *new Blocks;
 
-bool is_on_a_card(const void *address) {
+bool is_on_a_gpu(const void *address) {
     const std::lock_guard lock(blocks.mutex);
-    auto after = blocks.on_cards.upper_bound(static_cast<const char *>(address));
-    return after != blocks.on_cards.begin() && (--after, address < after->first + after->second);
+    auto after = blocks.on_gpus.upper_bound(static_cast<const char *>(address));
+    return after != blocks.on_gpus.begin() && (--after, address < after->first + after->second);
 }
 
 void transfer(void *to, const void *from, size_t length) {
     from ? std::memcpy(to, from, length) : std::memset(to, 0, length);
     if (from)
-        log(is_on_a_card(to) ? "up" : "down", length);
+        log(is_on_a_gpu(to) ? "up" : "down", length);
 }
 
 // A kernel, and the bytes of its argument.
@@ -67,17 +67,17 @@ class StandinStream final : public Stream {
     void *allocate(size_t length, bool is_pinned) override {
         const std::lock_guard lock(blocks.mutex);
         void *block = nullptr;
-        if ((!is_pinned && used_ + length > memory_of_a_card) || posix_memalign(&block, 256, length) != 0)
+        if ((!is_pinned && used_ + length > gpu_memory_bytes) || posix_memalign(&block, 256, length) != 0)
             return nullptr;
         std::memset(block, 0xFF, std::min<size_t>(length, 16 << 20));
         if (!is_pinned)
-            used_ += blocks.on_cards[static_cast<char *>(block)] = length;
+            used_ += blocks.on_gpus[static_cast<char *>(block)] = length;
         return block;
     }
     void free(void *block, bool is_pinned) noexcept override {
         const std::lock_guard lock(blocks.mutex);
         if (!is_pinned)
-            used_ -= blocks.on_cards.extract(static_cast<char *>(block)).mapped();
+            used_ -= blocks.on_gpus.extract(static_cast<char *>(block)).mapped();
         std::free(block);
     }
     void upload(void *to, const void *from, size_t length) override { transfer(to, from, length); }
@@ -94,10 +94,10 @@ class StandinStream final : public Stream {
         return graph;
     }
     bool has_clusters(const void *) override { return false; }
-    void mark() override { log("wait", 1); }
-    bool has_passed_mark(double) override { return true; }
+    void record_event() override { log("wait", 1); }
+    bool wait_for_event(double) override { return true; }
     // Nothing runs. The times are arbitrary and repeatable, so that each way is chosen for some work.
-    double seconds_of(Graph &) override { return double(timings_++ / 4 * 7 % 11); }
+    double time_graph(Graph &) override { return double(timings_++ / 4 * 7 % 11); }
 
     size_t used_ = 0, timings_ = 0;
     StandinGraph *capturing_ = nullptr;
@@ -114,18 +114,18 @@ void transfer_all(const void *argument) {
 
 } // namespace
 
-std::vector<Card> find_cards(std::string &) {
+std::vector<GpuInfo> find_gpus(std::string &) {
     pthread_atfork(nullptr, nullptr, [] { forked = true; });
-    return {{0, "Stand-in GPU", memory_of_a_card, 4, 0}, {1, "Stand-in GPU", memory_of_a_card, 4, 0}};
+    return {{0, "Stand-in GPU", gpu_memory_bytes, 4, 0}, {1, "Stand-in GPU", gpu_memory_bytes, 4, 0}};
 }
 
 bool is_forked_child() { return forked; }
-std::unique_ptr<Stream> Stream::open(const Card &) { return std::make_unique<StandinStream>(); }
+std::unique_ptr<Stream> Stream::open(const GpuInfo &) { return std::make_unique<StandinStream>(); }
 Launch transfer_launch(size_t) { return {reinterpret_cast<const void *>(transfer_all), 1, 1}; }
 
-bool multiply_with_cublas(const PlainGemm &, const float *, const float *, float *) { return false; }
-bool convolve_with_cudnn(Direction, size_t, const ConvolutionShape &, const float *, const float *,
-                         const float *) {
+bool cublas_gemm(const PlainGemm &, const float *, const float *, float *) { return false; }
+bool cudnn_convolution(Direction, size_t, const ConvolutionShape &, const float *, const float *,
+                       const float *) {
     return false;
 }
 

@@ -10,7 +10,7 @@ namespace {
 MatrixView as_floats(const MatrixView &rows) {
     if (!rows || rows.data_type == MPSNN_DATA_TYPE_FLOAT32)
         return rows;
-    const MatrixView floats = borrow_rows(rows.rows, rows.columns);
+    const MatrixView floats = uninitialized_matrix(rows.rows, rows.columns);
     copy_rows(rows, floats);
     return floats;
 }
@@ -18,17 +18,18 @@ MatrixView as_floats(const MatrixView &rows) {
 // Calls body(floats), which become the result.
 template <class Body>
 void produce(const MatrixView &result, const Body &body) {
-    const MatrixView floats =
-        result.data_type == MPSNN_DATA_TYPE_FLOAT32 ? result : borrow_rows(result.rows, result.columns);
+    const MatrixView floats = result.data_type == MPSNN_DATA_TYPE_FLOAT32
+                                  ? result
+                                  : uninitialized_matrix(result.rows, result.columns);
     body(floats);
     if (floats.memory != result.memory)
         copy_rows(floats, result);
 }
 
 template <class Body>
-struct Entries {
+struct FillEntries {
     __device__ void operator()(size_t row) const {
-        const size_t column = columns.take(row);
+        const size_t column = columns.divmod(row);
         out.store(row, column, body(row, column));
     }
     DeviceMatrix out;
@@ -39,7 +40,7 @@ struct Entries {
 // Each entry becomes body(row, column).
 template <class Body>
 void fill_rows(const MatrixView &result, const Body &body) {
-    for_each(result.rows * result.columns, Entries<Body>{DeviceMatrix(result), result.columns, body});
+    for_each(result.rows * result.columns, FillEntries<Body>{DeviceMatrix(result), result.columns, body});
 }
 
 // neuron(alpha * x + bias)
@@ -63,14 +64,15 @@ void activate(const MatrixWork &w, const MatrixView &source, const MatrixView &r
 }
 
 // The sizes of the factors follow from the result's and the depth.
-void multiply_rows(const MatrixView &left, bool turns_left, const MatrixView &right, bool turns_right,
-                   size_t depth, const MatrixView &c, const Epilogue &epilogue) {
-    const MatrixView a = as_floats(turns_left ? left.top_left(depth, c.rows) : left.top_left(c.rows, depth)),
-                     b = as_floats(turns_right ? right.top_left(c.columns, depth)
-                                               : right.top_left(depth, c.columns));
-    multiply({1, c.rows, c.columns, depth, Strided::plain(c.at(0), c.stride()), epilogue},
-             Strided::plain(a.at(0), a.stride()), turns_left, Strided::plain(b.at(0), b.stride()),
-             turns_right);
+void multiply_matrices(const MatrixView &left, bool transposes_left, const MatrixView &right,
+                       bool transposes_right, size_t depth, const MatrixView &c, const Epilogue &epilogue) {
+    const MatrixView a = as_floats(transposes_left ? left.top_left(depth, c.rows)
+                                                   : left.top_left(c.rows, depth)),
+                     b = as_floats(transposes_right ? right.top_left(c.columns, depth)
+                                                    : right.top_left(depth, c.columns));
+    run_gemm({1, c.rows, c.columns, depth, Strided::plain(c.at(0), c.stride()), epilogue},
+             Strided::plain(a.at(0), a.stride()), transposes_left, Strided::plain(b.at(0), b.stride()),
+             transposes_right);
 }
 
 void multiplication(const MatrixWork &w) {
@@ -84,7 +86,7 @@ void multiplication(const MatrixWork &w) {
             return Strided::plain(r.at(0), r.stride(), step / sizeof(float));
         };
         epilogue.addend = w.kernel.beta != 0 ? result.at(0) : nullptr;
-        return multiply({w.matrices, w.rows, w.columns, w.depth, all(result, w.steps[2]), epilogue},
+        return run_gemm({w.matrices, w.rows, w.columns, w.depth, all(result, w.steps[2]), epilogue},
                         all(left, w.steps[0]), w.kernel.transposes[0], all(right, w.steps[1]),
                         w.kernel.transposes[1]);
     }
@@ -93,7 +95,8 @@ void multiplication(const MatrixWork &w) {
             if (w.kernel.beta != 0 && !is_float(result))
                 copy_rows(result, c);
             epilogue.addend = w.kernel.beta != 0 ? c.at(0) : nullptr;
-            multiply_rows(left, w.kernel.transposes[0], right, w.kernel.transposes[1], w.depth, c, epilogue);
+            multiply_matrices(left, w.kernel.transposes[0], right, w.kernel.transposes[1], w.depth, c,
+                              epilogue);
         });
         left.offset += w.steps[0];
         right.offset += w.steps[1];
@@ -102,8 +105,8 @@ void multiplication(const MatrixWork &w) {
 }
 
 // result = neuron(alpha * left right + bias)
-void connect(const MatrixWork &w, const MatrixView &left, bool turns_left, const MatrixView &right,
-             bool turns_right, size_t depth, const MatrixView &result) {
+void fully_connected(const MatrixWork &w, const MatrixView &left, bool transposes_left,
+                     const MatrixView &right, bool transposes_right, size_t depth, const MatrixView &result) {
     const MatrixView bias = as_floats(w.bias.top_left(1, result.columns));
     const bool has_neuron = w.neuron.type != MPSNN_NEURON_NONE;
     produce(result, [&](const MatrixView &y) {
@@ -112,13 +115,13 @@ void connect(const MatrixWork &w, const MatrixView &left, bool turns_left, const
             epilogue.alpha = w.alpha;
             epilogue.biases = bias.at(0);
         }
-        multiply_rows(left, turns_left, right, turns_right, depth, y, epilogue);
+        multiply_matrices(left, transposes_left, right, transposes_right, depth, y, epilogue);
         if (has_neuron)
             activate(w, y, y);
     });
 }
 
-MatrixView window(const MatrixWork &w, const MatrixView &matrix) {
+MatrixView submatrix(const MatrixWork &w, const MatrixView &matrix) {
     return matrix.top_left(w.rows, w.columns);
 }
 
@@ -129,19 +132,19 @@ void sum_for_biases(const MatrixWork &w, const MatrixView &gradient) {
 
 // Every gradient overwrites its results (recurrent question 16).
 void fully_connected_gradient(const MatrixWork &w) {
-    const MatrixView dy = as_floats(window(w, w.sources[0]));
+    const MatrixView dy = as_floats(submatrix(w, w.sources[0]));
     if (w.for_weights)
-        connect(w, w.sources[1], true, dy, false, w.rows, w.results[0].top_left(w.depth, w.columns));
+        fully_connected(w, w.sources[1], true, dy, false, w.rows, w.results[0].top_left(w.depth, w.columns));
     else
-        connect(w, dy, false, w.sources[1], true, w.columns, w.results[0].top_left(w.rows, w.depth));
+        fully_connected(w, dy, false, w.sources[1], true, w.columns, w.results[0].top_left(w.rows, w.depth));
     sum_for_biases(w, dy);
 }
 
 void neuron_gradient(const MatrixWork &w) {
     const Activation activation(w, w.alpha);
-    const MatrixView unscaled = borrow_rows(w.rows, w.columns);
+    const MatrixView unscaled = uninitialized_matrix(w.rows, w.columns);
     const DeviceMatrix dy(w.sources[0]), x(w.sources[1]), inner(unscaled);
-    fill_rows(window(w, w.results[0]), [=] __device__(size_t row, size_t column) {
+    fill_rows(submatrix(w, w.results[0]), [=] __device__(size_t row, size_t column) {
         const float gradient = dy.load(row, column) * activation(x.load(row, column), column).second;
         inner.element<float>(row, column) = gradient;
         return float(activation.alpha) * gradient;
@@ -160,9 +163,9 @@ void soft_max_of_floats(bool is_log, const DeviceMatrix x, const DeviceMatrix dy
 }
 
 void soft_max_rows(const MatrixWork &w, bool is_log) {
-    const MatrixView x = as_floats(window(w, w.sources.back())),
-                     dy = w.sources.size() == 2 ? as_floats(window(w, w.sources[0])) : MatrixView{};
-    produce(window(w, w.results[0]), [&](const MatrixView &y) {
+    const MatrixView x = as_floats(submatrix(w, w.sources.back())),
+                     dy = w.sources.size() == 2 ? as_floats(submatrix(w, w.sources[0])) : MatrixView{};
+    produce(submatrix(w, w.results[0]), [&](const MatrixView &y) {
         soft_max_of_floats(is_log, DeviceMatrix(x), DeviceMatrix(dy), DeviceMatrix(y));
     });
 }
@@ -170,17 +173,19 @@ void soft_max_rows(const MatrixWork &w, bool is_log) {
 void sum(const MatrixWork &w) {
     const DeviceMatrix *terms =
         recorder().constants(std::vector<DeviceMatrix>(w.sources.begin(), w.sources.end()));
-    const size_t count = w.sources.size(), rows = w.rows, columns = w.columns, turns = w.kernel.transposes[0];
+    const size_t count = w.sources.size(), rows = w.rows, columns = w.columns,
+                 is_transposed = w.kernel.transposes[0];
     const float *scales = w.scales.at(0);
     const IndexVector offsets(w.offsets);
     const Activation activation(w, 1);
-    fill_rows(turns ? w.results[0].top_left(columns, rows) : window(w, w.results[0]),
+    fill_rows(is_transposed ? w.results[0].top_left(columns, rows) : submatrix(w, w.results[0]),
               [=] __device__(size_t down, size_t across) {
                   const float total = sum_of(count, [&](size_t i) {
                       return (scales ? scales[i] : 1) *
-                             terms[i].load(offsets.at(2 * i, terms[i].rows - rows) + (turns ? across : down),
+                             terms[i].load(offsets.at(2 * i, terms[i].rows - rows) +
+                                               (is_transposed ? across : down),
                                            offsets.at(2 * i + 1, terms[i].columns - columns) +
-                                               (turns ? down : across));
+                                               (is_transposed ? down : across));
                   });
                   return activation(total, across).first;
               });
@@ -205,10 +210,11 @@ void run_matrix_kernel(const MatrixWork &w) {
     case MPSNN_MATRIX_SOFT_MAX_GRADIENT: return soft_max_rows(w, false);
     case MPSNN_MATRIX_LOG_SOFT_MAX:
     case MPSNN_MATRIX_LOG_SOFT_MAX_GRADIENT: return soft_max_rows(w, true);
-    case MPSNN_MATRIX_NEURON: return activate(w, w.sources[0], window(w, w.results[0]));
+    case MPSNN_MATRIX_NEURON: return activate(w, w.sources[0], submatrix(w, w.results[0]));
     case MPSNN_MATRIX_NEURON_GRADIENT: return neuron_gradient(w);
     case MPSNN_MATRIX_FULLY_CONNECTED:
-        return connect(w, w.sources[0], false, w.sources[1], false, w.depth, window(w, w.results[0]));
+        return fully_connected(w, w.sources[0], false, w.sources[1], false, w.depth,
+                               submatrix(w, w.results[0]));
     case MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT: return fully_connected_gradient(w);
     case MPSNN_MATRIX_SUM: return sum(w);
     case MPSNN_MATRIX_COPY: return copy_matrices(w);

@@ -5,7 +5,7 @@
 
 namespace engine::cuda {
 
-constexpr unsigned block_threads = 256, warp_threads = 32, whole_warp = 0xFFFFFFFF;
+constexpr unsigned block_threads = 256, warp_threads = 32, full_warp_mask = 0xFFFFFFFF;
 
 template <class Work>
 __global__ void __launch_bounds__(block_threads) kernel(const __grid_constant__ Work work) {
@@ -22,13 +22,13 @@ void launch(size_t blocks, const Work &work, size_t shared_bytes = 0, size_t clu
                           work);
 }
 
-__device__ inline size_t thread_number() { return size_t{blockIdx.x} * block_threads + threadIdx.x; }
+__device__ inline size_t global_thread_index() { return size_t{blockIdx.x} * block_threads + threadIdx.x; }
 
 template <class Body>
-struct Each {
+struct ForEach {
     __device__ void operator()() const {
-        if (thread_number() < count)
-            body(thread_number());
+        if (global_thread_index() < count)
+            body(global_thread_index());
     }
     size_t count;
     Body body;
@@ -37,19 +37,19 @@ struct Each {
 // Calls body(index) for each index.
 template <class Body>
 void for_each(size_t count, const Body &body) {
-    launch(ceil_div(count, block_threads), Each<Body>{count, body});
+    launch(ceil_div(count, block_threads), ForEach<Body>{count, body});
 }
 
 // A warp, as the formulas want it. See Alone.
 struct Team {
     __device__ double sum(double part) const {
-        for (unsigned reach = warp_threads / 2; reach > 0; reach /= 2)
-            part += __shfl_xor_sync(whole_warp, part, reach);
+        for (unsigned distance = warp_threads / 2; distance > 0; distance /= 2)
+            part += __shfl_xor_sync(full_warp_mask, part, distance);
         return part;
     }
     __device__ float maximum(float part) const {
-        for (unsigned reach = warp_threads / 2; reach > 0; reach /= 2)
-            part = fmaxf(part, __shfl_xor_sync(whole_warp, part, reach));
+        for (unsigned distance = warp_threads / 2; distance > 0; distance /= 2)
+            part = fmaxf(part, __shfl_xor_sync(full_warp_mask, part, distance));
         return part;
     }
 
@@ -58,7 +58,7 @@ struct Team {
 };
 
 template <class Body>
-struct InTeams {
+struct ForEachTeam {
     __device__ void operator()(size_t index) const { body(Team{index % Team::size}, index / Team::size); }
     Body body;
 };
@@ -66,16 +66,16 @@ struct InTeams {
 // Calls body(team, index) for each index, on every thread of a team.
 template <class Body>
 void for_each_in_teams(size_t count, const Body &body) {
-    for_each(count * Team::size, InTeams<Body>{body});
+    for_each(count * Team::size, ForEachTeam<Body>{body});
 }
 
 // A block sums one band of the rows of `width` columns. The block that ends last adds up the bands, in a
 // fixed order.
 template <class Prepare, class Term, class Finish>
 struct ColumnSums {
-    static constexpr unsigned few = 8; // terms that are added in float32
+    static constexpr unsigned unroll_count = 8; // terms that are added in float32
 
-    __device__ double2 gather(double2 own) const {
+    __device__ double2 reduce_block(double2 own) const {
         __shared__ double2 parts[block_threads];
         parts[threadIdx.x] = own;
         for (unsigned half = block_threads / 2; half >= width; half /= 2) {
@@ -89,15 +89,15 @@ struct ColumnSums {
 
     __device__ double2 sum_band(size_t set, size_t column, size_t row, size_t end) const {
         const auto prepared = prepare(set, column);
-        const unsigned step = layers;
+        const unsigned step = thread_rows;
         double2 total{};
-        for (; row < end; row += few * step) {
-            Pair terms[few], sums{};
+        for (; row < end; row += unroll_count * step) {
+            Pair terms[unroll_count], sums{};
 #pragma unroll
-            for (unsigned i = 0; i < few; i++) // without a branch, so that the reads overlap
+            for (unsigned i = 0; i < unroll_count; i++) // without a branch, so that the reads overlap
                 terms[i] = term(prepared, row + i * step < end ? row + i * step : row);
 #pragma unroll
-            for (unsigned i = 0; i < few; i++)
+            for (unsigned i = 0; i < unroll_count; i++)
                 if (row + i * step < end)
                     sums = {sums.first + terms[i].first, sums.second + terms[i].second};
             total = {total.x + sums.first, total.y + sums.second};
@@ -108,14 +108,15 @@ struct ColumnSums {
     __device__ void operator()() const {
         const unsigned tile = blockIdx.x % tiles, band = blockIdx.x / tiles % bands,
                        set = blockIdx.x / tiles / bands;
-        const unsigned lane = threadIdx.x % width, layer = threadIdx.x / width, strip = set * tiles + tile;
+        const unsigned lane = threadIdx.x % width, thread_row = threadIdx.x / width,
+                       strip = set * tiles + tile;
         const size_t column = size_t{tile} * width + lane, first = band * band_rows;
-        double2 total =
-            gather(column < columns ? sum_band(set, column, first + layer, min(rows, first + band_rows))
-                                    : double2{});
+        double2 total = reduce_block(
+            column < columns ? sum_band(set, column, first + thread_row, min(rows, first + band_rows))
+                             : double2{});
         if (bands > 1) {
             double2 *own = partial + size_t{strip} * bands * width + lane;
-            if (layer == 0) {
+            if (thread_row == 0) {
                 own[band * width] = total;
                 __threadfence();
             }
@@ -123,26 +124,27 @@ struct ColumnSums {
             if (!__syncthreads_or(threadIdx.x == 0 && atomicInc(counters + strip, bands - 1) == bands - 1))
                 return;
             total = {};
-            for (unsigned other = layer; other < bands; other += few * layers) {
-                double2 parts[few];
+            for (unsigned other = thread_row; other < bands; other += unroll_count * thread_rows) {
+                double2 parts[unroll_count];
 #pragma unroll
-                for (unsigned i = 0; i < few; i++)
-                    parts[i] =
-                        other + i * layers < bands ? __ldcg(own + (other + i * layers) * width) : double2{};
+                for (unsigned i = 0; i < unroll_count; i++)
+                    parts[i] = other + i * thread_rows < bands
+                                   ? __ldcg(own + (other + i * thread_rows) * width)
+                                   : double2{};
 #pragma unroll
-                for (unsigned i = 0; i < few; i++)
+                for (unsigned i = 0; i < unroll_count; i++)
                     total = {total.x + parts[i].x, total.y + parts[i].y};
             }
-            total = gather(total);
+            total = reduce_block(total);
         }
-        if (layer == 0 && column < columns)
+        if (thread_row == 0 && column < columns)
             finish(size_t{set}, column, total.x, total.y);
     }
 
     size_t rows, columns, band_rows;
     double2 *partial;
     unsigned *counters;
-    unsigned width, tiles, bands, layers;
+    unsigned width, tiles, bands, thread_rows;
     Prepare prepare;
     Term term;
     Finish finish;
@@ -154,15 +156,17 @@ template <class Prepare, class Term, class Finish>
 void sum_columns(size_t sets, size_t rows, size_t columns, const Prepare &prepare, const Term &term,
                  const Finish &finish) {
     // Whole cache lines are the faster to read, and narrow strips leave the last block less to add up.
-    const size_t widest = sets * rows * columns > 2 << 20 ? warp_threads : 8;
+    const size_t max_width = sets * rows * columns > 2 << 20 ? warp_threads : 8;
     unsigned width = 1;
-    while (width < std::min(columns, widest))
+    while (width < std::min(columns, max_width))
         width *= 2;
-    const size_t tiles = ceil_div(columns, width), strips = sets * tiles, round = 8 * block_threads / width;
-    const size_t most_blocks = std::min(6 * recorder().card.processors, Recorder::counter_count);
+    const size_t tiles = ceil_div(columns, width), strips = sets * tiles,
+                 rows_per_round = 8 * block_threads / width;
+    const size_t max_blocks = std::min(6 * recorder().gpu.multiprocessors, Recorder::counter_count);
     const size_t band_rows =
-        round * std::max<size_t>(2, ceil_div(ceil_div(rows, round),
-                                             std::max<size_t>(1, most_blocks / std::max<size_t>(1, strips))));
+        rows_per_round *
+        std::max<size_t>(2, ceil_div(ceil_div(rows, rows_per_round),
+                                     std::max<size_t>(1, max_blocks / std::max<size_t>(1, strips))));
     const size_t bands = std::max<size_t>(1, ceil_div(rows, band_rows));
     const Workspace partial(bands > 1 ? strips * bands * width * 4 : 0);
     launch(strips * bands, ColumnSums<Prepare, Term, Finish>{

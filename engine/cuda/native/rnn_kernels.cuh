@@ -3,52 +3,52 @@
 // a cluster wait for each other. Otherwise each phase is a launch.
 #pragma once
 
-#include "usual_phases.cuh"
+#include "rnn_standard_cells.cuh"
 
 namespace engine::cuda {
 
 template <bool is_gradient, unsigned rows>
-struct Phases {
+struct PhaseRunner {
     // The floats of shared memory, apart from any weights.
-    static constexpr unsigned operand_floats = most_products * rows * block_threads,
-                              part_floats = most_sums * rows * block_threads;
+    static constexpr unsigned operand_floats = max_matmuls * rows * block_threads,
+                              part_floats = max_sums * rows * block_threads;
 
     // Each warp takes 32 of every 256 terms, and each of its threads one unit.
     __device__ __forceinline__ void multiply(const Phase &phase, const StepRows &now,
-                                             const StepRows &neighbour, unsigned first_row,
+                                             const StepRows &previous, unsigned first_row,
                                              const float *weights, float *operands,
-                                             float (&sums)[most_sums][rows]) const {
+                                             float (&sums)[max_sums][rows]) const {
         const unsigned lane = threadIdx.x % warp_threads, start = threadIdx.x - lane,
-                       count = phase.product_count();
+                       count = phase.matmul_count();
         for (unsigned first = 0; first + start < pass.units; first += block_threads) {
-            float values[most_products][rows];
+            float values[max_matmuls][rows];
 #pragma unroll
-            for (unsigned i = 0; i < most_products; i++) {
+            for (unsigned i = 0; i < max_matmuls; i++) {
                 if (i >= count)
                     break;
-                const bool is_of_neighbour = phase.products[i].is_of_neighbour;
-                const float *plane = is_of_neighbour
-                                         ? neighbour.at(phase.products[i].plane, first_row, pass.pitch)
-                                         : now.at(phase.products[i].plane, first_row, pass.pitch);
+                const bool reads_previous = phase.matmuls[i].reads_previous;
+                const float *plane = reads_previous
+                                         ? previous.at(phase.matmuls[i].plane, first_row, pass.pitch)
+                                         : now.at(phase.matmuls[i].plane, first_row, pass.pitch);
 #pragma unroll
                 for (unsigned r = 0; r < rows; r++)
-                    values[i][r] = first_row + r < (is_of_neighbour ? neighbour.rows : now.rows) &&
+                    values[i][r] = first_row + r < (reads_previous ? previous.rows : now.rows) &&
                                            first + threadIdx.x < pass.units
                                        ? __ldcg(plane + r * pass.pitch + first + threadIdx.x)
                                        : 0;
             }
             __syncwarp();
 #pragma unroll
-            for (unsigned i = 0; i < most_products; i++)
+            for (unsigned i = 0; i < max_matmuls; i++)
 #pragma unroll
                 for (unsigned r = 0; r < rows; r++)
                     if (i < count)
                         operands[(i * rows + r) * block_threads + threadIdx.x] = values[i][r];
             __syncwarp();
 #pragma unroll
-            for (unsigned sum = 0; sum < most_sums; sum++)
+            for (unsigned sum = 0; sum < max_sums; sum++)
                 for (unsigned i = phase.starts[sum]; sum < phase.sum_count && i < phase.starts[sum + 1]; i++)
-                    add_terms(weights + phase.products[i].matrix * unsigned(pass.slice_floats()) +
+                    add_terms(weights + phase.matmuls[i].matrix * unsigned(pass.slice_floats()) +
                                   (first + start) * slice_units + lane,
                               operands + i * rows * block_threads + start, sums[sum]);
         }
@@ -60,14 +60,14 @@ struct Phases {
         for (unsigned k = 0; k < warp_threads; k += 4)
 #pragma unroll
             for (unsigned r = 0; r < rows; r++) {
-                const Quad x = Quad::at(operands + r * block_threads + k);
+                const Quad x = Quad::load(operands + r * block_threads + k);
 #pragma unroll
                 for (unsigned i = 0; i < 4; i++)
                     sums[r] += x[i] * weights[(k + i) * slice_units];
             }
     }
 
-    __device__ __forceinline__ void run(const Phase &phase, const StepRows &now, const StepRows &neighbour,
+    __device__ __forceinline__ void run(const Phase &phase, const StepRows &now, const StepRows &previous,
                                         const float *weights, float *shared) const {
         const unsigned slices = unsigned(pass.slices()), first_row = blockIdx.x / slices * rows,
                        lane = threadIdx.x % warp_threads, warp = threadIdx.x / warp_threads;
@@ -75,15 +75,15 @@ struct Phases {
             return;
         const size_t row = first_row + warp, unit = blockIdx.x % slices * slice_units + lane;
         const bool finishes = warp < rows && row < now.rows && unit < pass.units;
-        typename SequencePass<is_gradient>::Unit own;
+        typename RnnPass<is_gradient>::Unit state;
         if (finishes) {
-            own = pass.fetch(pass.schedule, phase, now, row, unit);
-            own.carried = pass.carried(pass.schedule, neighbour, row, unit);
+            state = pass.fetch(pass.schedule, phase, now, row, unit);
+            state.carried = pass.carried(pass.schedule, previous, row, unit);
         }
-        float sums[most_sums][rows] = {}, *parts = shared + operand_floats;
-        multiply(phase, now, neighbour, first_row, weights, shared, sums);
+        float sums[max_sums][rows] = {}, *parts = shared + operand_floats;
+        multiply(phase, now, previous, first_row, weights, shared, sums);
 #pragma unroll
-        for (unsigned sum = 0; sum < most_sums; sum++)
+        for (unsigned sum = 0; sum < max_sums; sum++)
 #pragma unroll
             for (unsigned r = 0; r < rows; r++)
                 if (sum < phase.sum_count)
@@ -91,84 +91,84 @@ struct Phases {
         __syncthreads();
         if (!finishes)
             return;
-        float totals[most_sums] = {};
+        float totals[max_sums] = {};
 #pragma unroll
-        for (unsigned sum = 0; sum < most_sums; sum++)
+        for (unsigned sum = 0; sum < max_sums; sum++)
 #pragma unroll
             for (unsigned other = 0; other < block_warps; other++)
                 if (sum < phase.sum_count)
                     totals[sum] += parts[(sum * rows + warp) * block_threads + other * warp_threads + lane];
-        pass.advance(phase, unit, own, totals);
-        pass.store(pass.schedule, phase, now, row, unit, own);
+        pass.advance(phase, unit, state, totals);
+        pass.store(pass.schedule, phase, now, row, unit, state);
     }
 
-    __device__ const float *own_weights() const {
+    __device__ const float *slice_weights() const {
         return pass.matrices + blockIdx.x % pass.slices() * pass.schedule.matrix_count * pass.slice_floats();
     }
 
-    SequencePass<is_gradient> pass;
+    RnnPass<is_gradient> pass;
 };
 
 template <bool is_gradient, unsigned rows>
-struct OnePhase {
+struct PhaseKernel {
     __device__ void operator()() const {
         extern __shared__ __align__(16) float shared[];
-        all.run(all.pass.schedule.phases[phase], StepRows(all.pass.steps[step + 1]),
-                StepRows(all.pass.steps[step]), all.own_weights(), shared);
+        runner.run(runner.pass.schedule.phases[phase], StepRows(runner.pass.steps[step + 1]),
+                   StepRows(runner.pass.steps[step]), runner.slice_weights(), shared);
     }
-    Phases<is_gradient, rows> all;
+    PhaseRunner<is_gradient, rows> runner;
     size_t step, phase;
 };
 
 template <bool is_gradient, unsigned rows>
-struct WholePass {
+struct PersistentKernel {
     __device__ void operator()() const {
 #if __CUDA_ARCH__ >= 900
         extern __shared__ __align__(16) float shared[];
-        const auto &pass = all.pass;
-        float *weights = shared + all.operand_floats + all.part_floats;
-        const float *given = all.own_weights();
+        const auto &pass = runner.pass;
+        float *weights = shared + runner.operand_floats + runner.part_floats;
+        const float *global_weights = runner.slice_weights();
 #pragma unroll 8
         for (size_t i = 4 * threadIdx.x; i < pass.schedule.matrix_count * pass.slice_floats();
              i += 4 * block_threads)
-            Quad::at(given + i).put(weights + i);
+            Quad::load(global_weights + i).store(weights + i);
         __syncthreads();
-        StepRows neighbour = pass.steps[0], now = pass.steps[1];
+        StepRows previous = pass.steps[0], now = pass.steps[1];
         for (size_t step = 0; step < pass.step_count; step++) {
             const StepRows next = pass.steps[min(step + 2, pass.step_count)];
 #pragma unroll 1
             for (unsigned phase = 0; phase < pass.schedule.phase_count; phase++) {
-                all.run(pass.schedule.phases[phase], now, neighbour, weights, shared);
+                runner.run(pass.schedule.phases[phase], now, previous, weights, shared);
                 cluster_arrive();
                 cluster_wait();
             }
-            neighbour = now;
+            previous = now;
             now = next;
         }
 #endif
     }
-    Phases<is_gradient, rows> all;
+    PhaseRunner<is_gradient, rows> runner;
 };
 
 template <bool is_gradient>
-void run_phases(const CellForm &form, const SequencePass<is_gradient> &pass) {
+void run_rnn_pass(const CellStructure &structure, const RnnPass<is_gradient> &pass) {
     constexpr unsigned rows = 4;
-    using All = Phases<is_gradient, rows>;
-    using Whole = WholePass<is_gradient, rows>;
+    using Runner = PhaseRunner<is_gradient, rows>;
+    using Persistent = PersistentKernel<is_gradient, rows>;
     const bool fits_a_cluster =
-        pass.slices() <= largest_cluster &&
-        recorder().stream->has_clusters(reinterpret_cast<const void *>(&kernel<Whole>));
-    if (fits_a_cluster &&
-        (run_if_usual<MPSNN_CELL_LSTM>(form, pass) || run_if_usual<MPSNN_CELL_GRU>(form, pass)))
+        pass.slices() <= max_cluster_blocks &&
+        recorder().stream->has_clusters(reinterpret_cast<const void *>(&kernel<Persistent>));
+    if (fits_a_cluster && (run_if_standard<MPSNN_CELL_LSTM>(structure, pass) ||
+                           run_if_standard<MPSNN_CELL_GRU>(structure, pass)))
         return;
-    const size_t blocks = ceil_div(pass.most_rows, rows) * pass.slices(),
-                 bytes = (All::operand_floats + All::part_floats) * sizeof(float);
+    const size_t blocks = ceil_div(pass.max_rows, rows) * pass.slices(),
+                 bytes = (Runner::operand_floats + Runner::part_floats) * sizeof(float);
     const size_t with_weights = bytes + pass.schedule.matrix_count * pass.slice_floats() * sizeof(float);
-    if (fits_a_cluster && with_weights <= recorder().card.most_shared_bytes)
-        return launch(blocks, Whole{{pass}}, with_weights, pass.slices());
+    if (fits_a_cluster && with_weights <= recorder().gpu.max_shared_bytes)
+        return launch(blocks, Persistent{{pass}}, with_weights, pass.slices());
     for (size_t step = 0; step < pass.step_count; step++)
         for (size_t phase = 0; phase < pass.schedule.phase_count; phase++)
-            launch(blocks, OnePhase<is_gradient, rows>{{pass}, step, phase}, bytes);
+            launch(blocks, PhaseKernel<is_gradient, rows>{{pass}, step, phase}, bytes);
 }
 
 } // namespace engine::cuda

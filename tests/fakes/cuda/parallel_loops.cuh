@@ -1,4 +1,4 @@
-// Plain loops in place of engine/cuda/native/launches.cuh.
+// Plain loops in place of engine/cuda/native/parallel_loops.cuh.
 #pragma once
 
 #define __device__

@@ -3,7 +3,7 @@
 
 #include "formulas/neuron.h"
 #include "formulas/sums.h"
-#include "launches.cuh"
+#include "parallel_loops.cuh"
 
 namespace engine::cuda {
 
@@ -15,8 +15,9 @@ struct InPacks {
 
 // Calls body(first index, a pack of zeros) on packs that cover the count.
 template <class Body>
-void for_each_pack(size_t count, bool in_quads, const Body &body) {
-    in_quads ? for_each(count / 4, InPacks<Quad, Body>{body}) : for_each(count, InPacks<Pack<1>, Body>{body});
+void for_each_pack(size_t count, bool is_vectorized, const Body &body) {
+    is_vectorized ? for_each(count / 4, InPacks<Quad, Body>{body})
+                  : for_each(count, InPacks<Pack<1>, Body>{body});
 }
 
 template <class Body>

@@ -15,7 +15,7 @@ __device__ void copy_element(const DeviceMatrix &from, size_t row, size_t column
 
 } // namespace
 
-MatrixView borrow_rows(size_t rows, size_t columns) {
+MatrixView uninitialized_matrix(size_t rows, size_t columns) {
     return {uninitialized_floats(checked_product({rows, columns})), 0, rows, columns,
             columns * sizeof(float)};
 }
@@ -25,7 +25,7 @@ void copy_rows(const MatrixView &source, const MatrixView &destination, bool add
     const Divisor columns(to.columns);
     const size_t adds = adding;
     for_each(to.rows * to.columns, [=] __device__(size_t row) {
-        const size_t column = columns.take(row);
+        const size_t column = columns.divmod(row);
         if (!adds && from.type == to.type)
             copy_element(from, row, column, to, row, column);
         else
@@ -36,20 +36,24 @@ void copy_rows(const MatrixView &source, const MatrixView &destination, bool add
 
 // Offsets and orders index the matrices as they are stored, and an order scatters (recurrent question 18).
 void copy_matrices(const MatrixWork &w) {
-    const bool turns_result = w.kernel.transposes[1];
-    const size_t turns = !!w.kernel.transposes[0] != turns_result, rows = turns_result ? w.columns : w.rows,
-                 columns = turns_result ? w.rows : w.columns;
+    const bool transposes_result = w.kernel.transposes[1];
+    const size_t is_transposed = !!w.kernel.transposes[0] != transposes_result,
+                 rows = transposes_result ? w.columns : w.rows,
+                 columns = transposes_result ? w.rows : w.columns;
     const IndexVector offsets(w.offsets), row_order(w.row_order), column_order(w.column_order);
     const Divisor across(columns);
     for (size_t n = 0; n < w.sources.size(); n++) {
         const DeviceMatrix from(w.sources[n]), to(w.results[n]);
         for_each(rows * columns, [=] __device__(size_t i) {
-            const size_t j = across.take(i);
+            const size_t j = across.divmod(i);
             const size_t top = offsets.at(4 * n + 2, to.rows - (row_order.entries ? 1 : rows)),
                          left = offsets.at(4 * n + 3, to.columns - (column_order.entries ? 1 : columns));
-            copy_element(from, offsets.at(4 * n, from.rows - (turns ? columns : rows)) + (turns ? j : i),
-                         offsets.at(4 * n + 1, from.columns - (turns ? rows : columns)) + (turns ? i : j), to,
-                         top + row_order.at(i, to.rows - top - 1, i),
+            copy_element(from,
+                         offsets.at(4 * n, from.rows - (is_transposed ? columns : rows)) +
+                             (is_transposed ? j : i),
+                         offsets.at(4 * n + 1, from.columns - (is_transposed ? rows : columns)) +
+                             (is_transposed ? i : j),
+                         to, top + row_order.at(i, to.rows - top - 1, i),
                          left + column_order.at(j, to.columns - left - 1, j));
         });
     }

@@ -2,7 +2,7 @@
 // and subtract infinities, so whatever they leave not finite is computed again with these.
 #pragma once
 
-#include "cuda/ops/elements.cuh"
+#include "cuda/ops/elementwise.cuh"
 #include "formulas/sampling.h"
 #include "plan/convolution_shape.h"
 
@@ -11,19 +11,19 @@ namespace engine::cuda {
 __device__ inline bool is_finite(float value) { return std::fabs(value) < INFINITY; }
 
 // Both sums stop at a NaN, so a network that has diverged costs little.
-struct DirectSums {
-    DirectSums(const ConvolutionShape &s, const float *its_x, const float *its_w, const float *its_y)
+struct DirectConvolution {
+    DirectConvolution(const ConvolutionShape &s, const float *its_x, const float *its_w, const float *its_y)
         : x(its_x), w(its_w), y(its_y), source(s.source), result(s.result), batch(s.batch),
           inputs(s.inputs()), outputs(s.outputs()), side(s.geometry.window.kernel_width), taps(s.taps()),
           before_x(s.geometry.before_x), before_y(s.geometry.before_y), edge_mode(s.geometry.edge_mode),
           is_transposed(s.is_transposed) {}
 
-    __device__ float gathered(const Position &at) const {
+    __device__ float forward(const Position &at) const {
         const size_t group = at.channel / outputs, output = at.channel % outputs;
         float sum = 0;
 #pragma unroll 1
         for (size_t tap = 0; tap < taps && sum == sum; tap++) {
-            const float *pixel = read_by(at, tap);
+            const float *pixel = input_pixel(at, tap);
             // See ConvolutionShape::weight_index.
             const float *weight =
                 w + (is_transposed ? (group * inputs * taps + taps - 1 - tap) * outputs + output
@@ -37,7 +37,7 @@ struct DirectSums {
     }
 
     // The gradient of a weight. The shape is no mirror.
-    __device__ float weighed(size_t output, size_t tap, size_t input) const {
+    __device__ float weight_gradient(size_t output, size_t tap, size_t input) const {
         const float *gradient = y + output;
         input += output / outputs * inputs;
         double sum = 0;
@@ -46,13 +46,13 @@ struct DirectSums {
             for (at.y = 0; at.y < result.height && sum == sum; at.y++)
 #pragma unroll 1
                 for (at.x = 0; at.x < result.width; at.x++, gradient += result.channels)
-                    if (const float *pixel = read_by(at, tap))
+                    if (const float *pixel = input_pixel(at, tap))
                         sum += *gradient * pixel[input];
         return float(sum);
     }
 
     // Null for zeros.
-    __device__ const float *read_by(const Position &at, size_t tap) const {
+    __device__ const float *input_pixel(const Position &at, size_t tap) const {
         const uint32_t down = uint32_t(tap) / uint32_t(side), across = uint32_t(tap) % uint32_t(side);
         const int64_t column =
                           edge_position(edge_mode, int64_t(at.x + across) - before_x, int64_t(source.width)),
