@@ -85,17 +85,15 @@ Strided pixels_of(const float *data, size_t channels, size_t groups) {
 // The source is its own matrix of patches.
 bool is_plain(const ConvolutionShape &s) {
     const mpsnn_geometry &g = s.geometry;
-    const auto fits = [](size_t source, size_t result, size_t kernel, size_t stride, size_t dilation,
-                         bool is_whole) {
+    const bool is_whole = s.result_pixels() == s.batch;
+    const auto fits = [=](size_t source, size_t result, size_t kernel, size_t stride, size_t dilation) {
         return is_whole ? result == 1 && kernel == source && (dilation == 1 || kernel == 1)
                         : result == source && kernel == 1 && stride == 1;
     };
     const mpsnn_window &k = g.window;
     return !s.is_transposed && s.groups == 1 && g.before_x == 0 && g.before_y == 0 &&
-           fits(s.source.width, s.result.width, k.kernel_width, k.stride_x, k.dilation_x,
-                s.result_pixels() == s.batch) &&
-           fits(s.source.height, s.result.height, k.kernel_height, k.stride_y, k.dilation_y,
-                s.result_pixels() == s.batch);
+           fits(s.source.width, s.result.width, k.kernel_width, k.stride_x, k.dilation_x) &&
+           fits(s.source.height, s.result.height, k.kernel_height, k.stride_y, k.dilation_y);
 }
 
 bool try_cudnn(Direction pass, size_t algorithm, const ConvolutionShape &s, const Gemm &gemm, const float *x,

@@ -141,9 +141,9 @@ struct Gemm {
         : groups(uint32_t(its_groups)), rows(uint32_t(its_rows)), columns(uint32_t(its_columns)),
           depth(uint32_t(its_depth)), result(its_result), epilogue(its_epilogue) {
         if (std::max({its_groups, its_rows, its_columns, its_depth}) > Strided::unbounded - 1024)
-            throw ValueError{
-                "a product has more than 2^31 rows, columns or terms, which is a GPU's limit; use "
-                "a smaller batch"};
+            throw ValueError{"a matrix multiplication has more than 2^31 rows, columns or terms, which is a "
+                             "GPU's limit; use "
+                             "a smaller batch"};
     }
     double flops() const { return 2.0 * groups * rows * columns * depth; }
 

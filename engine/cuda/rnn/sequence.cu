@@ -73,8 +73,8 @@ struct PackedCell {
             list[count + gate] = DeviceMatrix(weights[gate][MPSNN_INPUT_WEIGHTS]);
             list[count + cell.gates + gate] = DeviceMatrix(weights[gate][MPSNN_BIAS_TERMS]);
         }
-        const size_t units = cell.units, padded = round_up(units, slice_units), matrices = count,
-                     gates = cell.gates, transposes = !for_gradient;
+        const size_t units = cell.units, padded = round_up(units, slice_units), gates = cell.gates,
+                     transposes = !for_gradient;
         const size_t squares = count * padded * padded,
                      inputs = cell.passes_input ? 0 : gates * units * cell.inputs;
         memory = uninitialized_floats(squares + inputs + gates * units);
@@ -95,7 +95,7 @@ struct PackedCell {
             }
             const bool is_bias = i >= squares + inputs;
             const Position at = is_bias ? in_biases[i - squares - inputs] : in_inputs[i - squares];
-            const DeviceMatrix &matrix = sources[matrices + (is_bias ? gates : 0) + at.image];
+            const DeviceMatrix &matrix = sources[count + (is_bias ? gates : 0) + at.image];
             to[i] = matrix.data ? matrix.load(at.x, at.channel) : 0;
         });
     }

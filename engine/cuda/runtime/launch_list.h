@@ -4,7 +4,6 @@
 #include "cuda/runtime/driver.h"
 
 #include <list>
-#include <string_view>
 
 namespace engine::cuda {
 

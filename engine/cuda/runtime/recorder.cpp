@@ -62,12 +62,15 @@ bool Recorder::finish(double seconds) {
     return true;
 }
 
+void Recorder::clear_lists() {
+    launch_list_.clear();
+    for (auto *list : {&zeros_, &uploads_, &downloads_})
+        list->clear();
+}
+
 void Recorder::end() {
     status_ = Status::Idle;
-    launch_list_.clear();
-    uploads_.clear();
-    zeros_.clear();
-    downloads_.clear();
+    clear_lists();
     for (; pages_.size() > 1; pages_.pop_back()) {
         device_memory.release(pages_.back().device, pages_.back().length);
         pinned_memory.release(pages_.back().host, pages_.back().length);
@@ -92,9 +95,7 @@ void Recorder::submit(bool may_use_graph) {
                 stream->upload(pending.to, pending.from, pending.length);
         throw;
     }
-    launch_list_.clear();
-    for (auto *list : {&zeros_, &uploads_, &downloads_})
-        list->clear();
+    clear_lists();
 }
 
 void Recorder::drain() {

@@ -114,6 +114,7 @@ private:
     void launch_batch();
     void submit(bool may_use_graph);
     void drain();
+    void clear_lists();
     void end();
     double time_algorithm(const std::function<bool()> &record);
 
