@@ -1,3 +1,4 @@
+# Builds the CUDA device. With MPSNN_CUDA=STANDIN, the kernels compile as C++ and tests/fakes/cuda replaces native/.
 file(GLOB host CONFIGURE_DEPENDS *.cpp runtime/*.cpp)
 file(GLOB kernels CONFIGURE_DEPENDS gemm/*.cu conv/*.cu rnn/*.cu ops/*.cu)
 if(MPSNN_CUDA STREQUAL STANDIN)
@@ -26,7 +27,7 @@ target_compile_definitions(mpsnn_cuda PRIVATE MPSNN_MIN_COMPUTE_CAPABILITY=${old
 set(for_nvcc --extended-lambda --expt-relaxed-constexpr -ftz=true -Xfatbin=-compress-all -Xcompiler=-Wall
              $<$<BOOL:${MPSNN_WERROR}>:-Werror=all-warnings>)
 target_compile_options(mpsnn_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${for_nvcc}>")
-# The static runtime looks for the driver when it is first called, so the engine loads without one.
+# The static CUDA runtime loads the driver on its first call, so the engine also loads on a machine without a driver.
 find_library(cudart cudart_static HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
 target_include_directories(mpsnn_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_link_libraries(mpsnn_cuda INTERFACE ${cudart} ${CMAKE_DL_LIBS} rt)

@@ -1,4 +1,4 @@
-// A GPU as a device.
+// Implements Device (runtime/device.h) for one NVIDIA GPU. This is the entry point to engine/cuda.
 #include "runtime/device.h"
 
 #include "cuda/dispatch.h"
@@ -25,7 +25,7 @@ public:
     }
 
 private:
-    std::vector<SavedForBackward> saved_; // by operation
+    std::vector<SavedForBackward> saved_; // one for each operation
     std::vector<std::optional<AxisMaps>> maps_;
 };
 
@@ -33,7 +33,7 @@ class Gpu final : public Device {
 public:
     Gpu(const GpuInfo &gpu, size_t number) : gpu_(gpu), number_(number) {}
 
-    // A process that only lists the GPU takes none of its memory.
+    // The recorder is made on first use, so a process that only lists the GPUs takes none of their memory.
     Recorder &get_recorder() {
         if (Recorder *ready = recorder_)
             return *ready;
@@ -72,7 +72,7 @@ private:
         require_usable();
         return get_recorder().finish(seconds);
     }
-    // A piece only records, unless it is the first of its kind and is timed.
+    // A command only records launches, unless it has to autotune a new shape.
     double estimated_seconds(const Cost &cost) const override { return cost.flops / 1e12; }
 
     std::shared_ptr<Program> make_program(std::shared_ptr<GraphIR> ir, Plan plan,

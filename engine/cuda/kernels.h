@@ -1,5 +1,5 @@
-// A GPU's kernels: one function for each family of operations, and those that run outside a graph. Each
-// records its launches, and borrows any memory that it works in.
+// The types that CUDA kernels share, and the kernels that run outside a graph (dispatch.h has the others).
+// Calling a kernel only records its launches; runtime/recorder.h runs them later.
 #pragma once
 
 #include "cuda/runtime/recorder.h"
@@ -11,20 +11,20 @@ namespace engine::cuda {
 
 using Tensor = BasicTensor<float *>;
 
-// What a forward operation leaves for its gradient, or for its next run.
+// What a forward normalization saves for its gradient and for its next run.
 struct SavedForBackward {
-    std::shared_ptr<Memory> moments, terms; // a normalization's, by set
-    uint32_t format = 0;                    // to which it rounded
+    std::shared_ptr<Memory> moments, terms; // for each set of pixels
+    uint32_t format = 0;                    // the format to which the forward result was rounded
 };
 
 struct OpContext : BasicOpContext<float *> {
     const RunArgs &run;
-    const std::vector<StateParts> *states; // these two are the forward operation's, if there is one
+    const std::vector<StateParts> *states; // `states` and `saved` are the forward operation's, or null
     SavedForBackward *saved;
-    std::optional<AxisMaps> &maps; // the step's own, kept from run to run
+    std::optional<AxisMaps> &maps; // this step's resampling tables, cached between runs
 };
 
-// Floats for the launches that are recorded while it lives.
+// Temporary GPU memory. Only launches that are recorded during the object's lifetime may use it.
 class Workspace {
 public:
     explicit Workspace(size_t count) : memory_(count ? uninitialized_floats(count) : nullptr) {}
@@ -35,11 +35,11 @@ private:
     std::shared_ptr<Memory> memory_;
 };
 
-// y = neuron(x), or with `dy` its gradient. The result may replace either.
+// Computes y = neuron(x), or with `dy` the gradient for x. The result may overwrite x or dy.
 void apply_neuron(const mpsnn_neuron &neuron, const float *x, const float *dy, const Tensor &y);
 void apply_maps(const AxisMaps &maps, const Tensor &from, const Tensor &to);
 
-// See Device for these.
+// These implement the methods of Device and MemoryDevice, which describe them.
 void optimize(const OptimizerWork &work);
 void fill_random(const mpsnn_random &settings, const MatrixView &destination);
 void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, Memory &mask);
@@ -55,9 +55,9 @@ std::unique_ptr<RnnExecutor> make_rnn_executor();
 
 void copy_matrices(const MatrixWork &work);
 void copy_images(const MatrixWork &work);
-// Tight float32 rows whose contents are unspecified.
+// A float32 matrix without padding between its rows.
 MatrixView uninitialized_matrix(size_t rows, size_t columns);
-// The sum of each column of `values`, times `factors` where there are any, into a row.
+// Writes the sum of each column of `values` to the row `sums`. Any `factors` first multiply elementwise.
 void sum_rows(const MatrixView &values, const MatrixView &factors, const MatrixView &sums);
 
 } // namespace engine::cuda

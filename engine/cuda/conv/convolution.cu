@@ -1,4 +1,5 @@
-// Each kind of convolution and of its gradient, put together from the three passes.
+// Convolution operations (ordinary, transposed, sub-pixel and binary) and their gradients, built from the
+// three passes in convolution_passes.cu.
 #include "cuda/conv/convolution.cuh"
 
 #include "formulas/binary.h"
@@ -6,7 +7,7 @@
 namespace engine::cuda {
 namespace {
 
-// The channels of each pixel become a square of pixels, in row order.
+// A convolution and then a pixel shuffle: each pixel's channels become a square of pixels, in row order.
 void run_sub_pixel(const OpContext &context, ConvolutionShape s, const LayerWeights &layer) {
     const Tensor &y = context.result;
     const Divisor side(layer.convolution.sub_pixel_scale_factor);
@@ -24,7 +25,7 @@ void run_sub_pixel(const OpContext &context, ConvolutionShape s, const LayerWeig
     });
 }
 
-// The mean, over each window, of the mean magnitude of a pixel's channels.
+// Computes XNOR-Net's beta scale: the mean magnitude of the input over each window and all channels.
 void find_beta(ConvolutionShape s, const float *x, const float *biases, const float *scales, float *beta) {
     const size_t channels = s.source.channels;
     s.source.channels = s.result.channels = s.groups = 1;
@@ -40,7 +41,7 @@ void find_beta(ConvolutionShape s, const float *x, const float *biases, const fl
                         recorder().constants(std::vector<float>(s.taps(), 1 / float(s.taps()))), beta, {});
 }
 
-// An ordinary convolution over signs or bits.
+// A binary convolution runs as a float32 convolution of the input's signs or bits.
 void run_binary(const OpContext &context, const ConvolutionShape &s, const LayerWeights &layer) {
     const Tensor x = context.sources[0], y = context.result;
     const mpsnn_binary_convolution settings = context.op.parameters.binary;
@@ -107,6 +108,7 @@ void sum_for_biases(const Tensor dy, float *sums) {
         [=] __device__(size_t, size_t channel, double sum, double) { sums[channel] = float(sum); });
 }
 
+// Computes the data gradient if it is read, and the weight gradient and bias gradient if the layer trains.
 void run_gradient(const OpContext &context, const ConvolutionShape &s, const LayerWeights &layer) {
     if (context.step.result_is_read)
         with_neuron(std::nullopt, {}, context.result, [&](const Epilogue &epilogue) {

@@ -1,4 +1,4 @@
-// The three passes that every kind of convolution is made of.
+// The three passes of a convolution: forward, backward data and backward weights (the weight gradient).
 #pragma once
 
 #include "cuda/gemm/gemm.cuh"
@@ -6,17 +6,18 @@
 
 namespace engine::cuda {
 
-// From the source to the result, back again, and from both to the weights.
+// Tensors are dense NHWC. x is the source, y the result and w the weights; dx, dy and dw are their gradients.
 void convolution_forward(const ConvolutionShape &shape, const float *x, const float *w, float *y,
                          const Epilogue &epilogue);
 void convolution_backward_data(const ConvolutionShape &shape, const float *dy, const float *w, float *dx,
                                const Epilogue &epilogue);
 void convolution_backward_weights(const ConvolutionShape &shape, const float *dy, const float *x, float *dw);
 
-// As convolve_with_cudnn(), but with an ending. It takes square kernels of 3 and 5 at a stride of 1.
+// Runs one pass with the engine's Winograd kernels. The operands are as in cudnn_convolution(). Returns false
+// if the shape does not suit them: they need a square kernel of 3 or 5 and a stride of 1.
 bool winograd_convolution(Direction pass, const ConvolutionShape &shape, const float *x, const float *w,
                           const float *y, const Epilogue &epilogue);
-// After cuDNN's Winograd: it computes again the sums that are not finite, and applies the ending to all.
+// Follows cuDNN's Winograd: recomputes the sums that are not finite, and applies the epilogue to all sums.
 void finish_after_winograd(Direction pass, const ConvolutionShape &shape, const float *x, const float *w,
                            const float *y, const Epilogue &epilogue);
 

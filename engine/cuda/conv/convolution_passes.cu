@@ -1,16 +1,16 @@
-// Convolution and both its gradients as products over patches:
-//     y = patches(x) w',    dx = patches(dy) w,    dw = dy' patches(x).
+// Forward, backward data and backward weights (the weight gradient) as implicit GEMM, where ' transposes:
+//     y = im2col(x) w',    dx = im2col(dy) w,    dw = dy' im2col(x).
 #include "cuda/conv/convolution.cuh"
 
 namespace engine::cuda {
 namespace {
 
-// The positions that the windows of one axis cover.
+// The number of input positions, padding included, that the windows of one axis span.
 size_t padded_extent(size_t results, size_t kernel, size_t stride, size_t dilation) {
     return checked_product({results - 1, stride}) + mpsnn_window_extent(kernel, dilation);
 }
 
-// Windows that all lie beyond an edge read the same wherever they are, so `before` moves them up to it.
+// `before` is clamped to fit an int. Windows that lie wholly beyond an edge read the same at any distance.
 Im2colAxis im2col_axis(size_t source, size_t results, size_t kernel, size_t stride, size_t dilation,
                        int64_t before) {
     const size_t extent = padded_extent(results, kernel, stride, dilation);
@@ -39,7 +39,7 @@ Im2col im2col_of(const ConvolutionShape &s, const float *x) {
         g.edge_mode == MPSNN_EDGE_CLAMP};
 }
 
-// For each pixel of the source, the results whose taps read it.
+// The im2col view of dy: for each source pixel, the result pixels whose windows read it.
 Im2col backward_im2col_of(const ConvolutionShape &s, const float *dy) {
     const Im2col forward = im2col_of(s, nullptr);
     const auto reversed = [](const Im2colAxis &axis, size_t results) {
@@ -57,8 +57,8 @@ Im2col backward_im2col_of(const ConvolutionShape &s, const float *dy) {
             false};
 }
 
-// As they are stored, the weights have a row for each output, or in a mirror for each input. Along a row go
-// the taps and the other channels.
+// The weights as stored: a row for each output channel, or for each input channel if the shape is transposed.
+// Along a row, the tap is the slow index and the other channel is the fast one.
 Strided weight_rows(const ConvolutionShape &s, const float *w) {
     const size_t length = s.is_transposed ? s.outputs() : s.inputs();
     Strided rows = Strided::plain(w + s.first_weight(0), s.taps() * length, s.outputs() * s.patch());
@@ -69,7 +69,7 @@ Strided weight_rows(const ConvolutionShape &s, const float *w) {
     return rows;
 }
 
-// The same with the taps and the rows along the outer index.
+// The same weights with the tap moved to the outer index, which then counts taps and the rows within each.
 Strided weight_columns(const ConvolutionShape &s, const float *w) {
     const size_t length = s.is_transposed ? s.outputs() : s.inputs();
     Strided columns = Strided::plain(w + s.first_weight(0), s.taps() * length, s.outputs() * s.patch());
@@ -82,7 +82,7 @@ Strided pixels_of(const float *data, size_t channels, size_t groups) {
     return Strided::plain(data, channels, channels / groups);
 }
 
-// The source is its own matrix of patches.
+// Whether im2col(x) is x itself, as in a 1x1 convolution or a fully connected layer.
 bool is_plain(const ConvolutionShape &s) {
     const mpsnn_geometry &g = s.geometry;
     const bool is_whole = s.result_pixels() == s.batch;
@@ -107,7 +107,8 @@ bool try_cudnn(Direction pass, size_t algorithm, const ConvolutionShape &s, cons
     return true;
 }
 
-// own(product) is the direct way.
+// Runs the fastest algorithm for a pass. The candidates, in order, are implicit_gemm(gemm) in each
+// configuration, the engine's Winograd, and cuDNN's algorithms.
 template <class ImplicitGemm>
 void autotune_convolution(Direction pass, const ConvolutionShape &s, const Gemm &gemm, const float *x,
                           const float *w, const float *y, const ImplicitGemm &implicit_gemm) {
@@ -123,7 +124,8 @@ void autotune_convolution(Direction pass, const ConvolutionShape &s, const Gemm 
                         });
 }
 
-// A repeated edge pixel gets the gradients of all its copies.
+// With clamped edges, an edge pixel gets the gradients of all its copies. This computes the gradient of the
+// padded input, and then adds the padding onto the edges.
 void backward_data_clamped(const ConvolutionShape &s, const float *dy, const float *w, const Tensor &dx) {
     const mpsnn_window &k = s.geometry.window;
     const Im2col forward = im2col_of(s, nullptr);
@@ -166,7 +168,8 @@ void convolution_backward_data(const ConvolutionShape &s, const float *dy, const
         return run_gemm(
             {1, s.result_pixels(), s.patch(), s.outputs(), Strided::plain(dx, s.patch()), epilogue},
             Strided::plain(dy, s.outputs()), false, weight_rows(s, w), false);
-    if (s.geometry.edge_mode == MPSNN_EDGE_CLAMP) // only in a gradient, whose ending just rounds
+    // Only a gradient gets here with clamped edges, so the epilogue does nothing but round.
+    if (s.geometry.edge_mode == MPSNN_EDGE_CLAMP)
         return backward_data_clamped(s, dy, w, {dx, s.batch, s.source, epilogue.format});
     const Gemm gemm(s.groups, s.batch * s.source.height * s.source.width, s.inputs(), s.taps() * s.outputs(),
                     pixels_of(dx, s.source.channels, s.groups), epilogue);
@@ -177,8 +180,9 @@ void convolution_backward_data(const ConvolutionShape &s, const float *dy, const
     });
 }
 
+// Backward weights: computes a convolution's weight gradient, which overwrites dw.
 void convolution_backward_weights(const ConvolutionShape &s, const float *dy, const float *x, float *dw) {
-    if (s.is_transposed) { // its rows of weights go by input, so the two sides change places
+    if (s.is_transposed) { // the weights have a row for each input, so x and dy swap roles
         const Gemm gemm(s.groups, s.inputs(), s.taps() * s.outputs(),
                         s.batch * s.source.height * s.source.width, weight_rows(s, dw));
         return run_gemm(gemm, MNMajor<Strided>{pixels_of(x, s.source.channels, s.groups)},

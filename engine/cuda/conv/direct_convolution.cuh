@@ -1,5 +1,5 @@
-// One result of a convolution of stride 1, by its definition. Winograd's transforms mix the pixels of a tile,
-// and subtract infinities, so whatever they leave not finite is computed again with these.
+// Computes one element of a stride-1 convolution from the definition. Winograd's transforms mix a tile's
+// pixels and subtract infinities, so any result of theirs that is not finite is recomputed here.
 #pragma once
 
 #include "cuda/ops/elementwise.cuh"
@@ -10,7 +10,7 @@ namespace engine::cuda {
 
 __device__ inline bool is_finite(float value) { return std::fabs(value) < INFINITY; }
 
-// Both sums stop at a NaN, so a network that has diverged costs little.
+// Both sums stop at the first NaN, so a network that has diverged does not become slow as well.
 struct DirectConvolution {
     DirectConvolution(const ConvolutionShape &s, const float *its_x, const float *its_w, const float *its_y)
         : x(its_x), w(its_w), y(its_y), source(s.source), result(s.result), batch(s.batch),
@@ -36,7 +36,7 @@ struct DirectConvolution {
         return sum;
     }
 
-    // The gradient of a weight. The shape is no mirror.
+    // Backward weights for one weight. `y` holds dy, and the shape must not be transposed.
     __device__ float weight_gradient(size_t output, size_t tap, size_t input) const {
         const float *gradient = y + output;
         input += output / outputs * inputs;
@@ -51,7 +51,7 @@ struct DirectConvolution {
         return float(sum);
     }
 
-    // Null for zeros.
+    // The input pixel that a tap reads for this result, or null in zero padding.
     __device__ const float *input_pixel(const Position &at, size_t tap) const {
         const uint32_t down = uint32_t(tap) / uint32_t(side), across = uint32_t(tap) % uint32_t(side);
         const int64_t column =

@@ -1,5 +1,5 @@
-// Winograd's minimal filtering, in tiles of 4 by 4 results. Both operands of a pass go to the points, by
-// point, tile or row of weights, and channel. Each point is then one matrix product.
+// Winograd convolution with 4x4 output tiles, for all three passes. Both operands are transformed to
+// [point][tile or weight row][channel], each point is one GEMM, and the result is transformed back.
 #include "cuda/conv/convolution.cuh"
 
 #include "cuda/conv/direct_convolution.cuh"
@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t tile_side = 4;
 
-// Along both axes, from load(row, column) to store(row, column, value).
+// Applies a 1-D transform along both axes. It reads load(row, column) and calls store(row, column, value).
 template <class Transform, class Load, class Store>
 __device__ __forceinline__ void transform(const Load &load, const Store &store) {
     float middle[Transform::to][Transform::from], input[Transform::from], output[Transform::to];
@@ -33,7 +33,7 @@ __device__ __forceinline__ void transform(const Load &load, const Store &store) 
     }
 }
 
-// The tiles of a pass, over an image whose first tile starts before its edge.
+// A batch of images divided into tiles. The first tile starts `left` and `top` pixels outside the image.
 struct TiledImage {
     TiledImage(const ConvolutionShape &s, const float *its_data, const mpsnn_size &size, int64_t left,
                int64_t top, bool its_clamps)
@@ -55,7 +55,7 @@ struct TiledImage {
     }
     size_t tile_count() const { return count / tiles.channels.value; }
 
-    // Null beyond the edge.
+    // Returns null beyond the edge, unless the edge clamps.
     __device__ float *address(const Position &tile, unsigned row, unsigned column) const {
         int x = int(tile.x * tile_side + column) - across.before,
             y = int(tile.y * tile_side + row) - down.before;
@@ -71,7 +71,7 @@ struct TiledImage {
 
     float *data;
     Positions tiles;
-    size_t count, image_floats; // the first is of one point
+    size_t count, image_floats; // `count` is tiles times channels: the floats of one point
     Im2colAxis across, down;
     size_t clamps;
 };
@@ -101,7 +101,7 @@ void inverse_transform_image(const float *points, const TiledImage image, const 
             if (float *to = image.address(tile, row, column))
                 *to = epilogue(channel, sum, epilogue.addend ? epilogue.addend[to - image.data] : 0);
         };
-        float total = 0; // it is finite only if every sum is
+        float total = 0; // not finite if any sum is not finite
         transform<Transform>(
             [&](unsigned row, unsigned column) {
                 return points[(row * Transform::from + column) * image.count + i];
@@ -122,7 +122,7 @@ void inverse_transform_image(const float *points, const TiledImage image, const 
     });
 }
 
-// The weights as they are stored: by row, tap and channel.
+// The weights as stored: [row][tap][channel].
 struct Weights {
     Weights(const ConvolutionShape &s, const float *w)
         : data(const_cast<float *>(w)), length(s.is_transposed ? s.outputs() : s.inputs()),
@@ -135,7 +135,7 @@ struct Weights {
 
     float *data;
     Divisor length;
-    size_t count, side, are_reversed; // the first is of one tap
+    size_t count, side, are_reversed; // `count` is the number of weights of one tap
 };
 
 template <class Transform>
@@ -167,7 +167,7 @@ void inverse_transform_weights(const float *points, const Weights w, const Direc
     });
 }
 
-// The transforms would magnify the rounding of TF32 many times.
+// The transforms would greatly magnify TF32's rounding error.
 Gemm without_tf32(Gemm gemm) {
     gemm.forbids_tf32 = true;
     return gemm;

@@ -1,7 +1,8 @@
-// Matrix products whose factors are read through an address rule, so that a convolution unfolds nothing.
+// The GEMM interface. Operands are read through a layout that computes addresses, so a convolution runs as
+// implicit GEMM with no im2col buffer.
 //
-// A factor has an outer index and an inner one. Neighbours along the inner index are neighbours in memory,
-// in runs of four if it has quads. Every index is below Divisor::limit.
+// A layout (Strided or Im2col) has an outer and an inner index, both below Divisor::limit. The inner index is
+// contiguous in memory, in aligned runs of four floats if can_vectorize() is true.
 #pragma once
 
 #include "cuda/ops/elementwise.cuh"
@@ -9,7 +10,7 @@
 
 namespace engine::cuda {
 
-// Each index may have two levels: runs of `length` with one step inside them, and another from run to run.
+// A matrix in memory. Either index may be divided into runs of one length, which have a stride of their own.
 struct Strided {
     static Strided plain(const float *data, size_t row_stride, size_t group_stride = 0) {
         Strided s{const_cast<float *>(data), ptrdiff_t(group_stride)};
@@ -17,7 +18,6 @@ struct Strided {
         return s;
     }
     bool is_plain() const { return outer_run.value == unbounded && inner_run.value == unbounded; }
-    // For this many inner indices.
     bool can_vectorize(size_t inner_count) const {
         return cuda::can_vectorize(
             inner_count | size_t(group_stride | outer_stride | outer_run_stride | inner_run_stride) |
@@ -43,8 +43,8 @@ struct Strided {
     Divisor outer_run{unbounded}, inner_run{unbounded};
 };
 
-// One axis of the patches: pixel i, tap j reads position (i * stride - before + j * dilation) / spacing, if
-// that is a whole number.
+// One spatial axis of Im2col. Tap j of pixel i reads position (i * stride - before + j * dilation) / spacing,
+// or a zero if that is not an integer. Backward data sets `spacing` to the forward stride.
 struct Im2colAxis {
     __device__ bool resolve(int &position, bool clamps) const {
         if (clamps)
@@ -60,8 +60,8 @@ struct Im2colAxis {
     Divisor spacing;
 };
 
-// The outer index counts the pixels of a batch, and the inner one a window's taps and then a group's
-// channels.
+// The im2col matrix of a batch, which is never stored. The outer index counts the pixels of the batch. The
+// inner index counts a window's taps, and within each tap the channels of one group.
 struct Im2col {
     bool can_vectorize(size_t) const { return cuda::can_vectorize(inputs.value, data); }
 
@@ -82,7 +82,7 @@ struct Im2col {
         const uint32_t channel = inputs.divmod(index), column = kernel_width.divmod(index);
         return {int(column) * across.dilation, int(index) * down.dilation, channel};
     }
-    // Null for a zero.
+    // Returns null for zero padding.
     __device__ const float *address(const Outer &pixel, const Inner &tap) const {
         int x = pixel.x + tap.x, y = pixel.y + tap.y;
         const bool is_inside = across.resolve(x, clamps) & down.resolve(y, clamps);
@@ -97,7 +97,8 @@ struct Im2col {
     uint32_t channels, clamps;
 };
 
-// What happens to sums before they are stored, in this order. See Step. The arrays go by channel.
+// The operations fused after a GEMM, in order: alpha, bias, batch normalization with stored statistics,
+// residual add, ReLU and rounding. The arrays other than `addend` have one entry for each channel.
 struct Epilogue {
     struct Channel {
         float bias, centre, scale, offset;
@@ -128,13 +129,13 @@ struct Epilogue {
     }
 
     const float *biases = nullptr, *means = nullptr, *variances = nullptr, *gamma = nullptr, *beta = nullptr;
-    const float *addend = nullptr; // laid out as the result is, which it may be
+    const float *addend = nullptr; // has the result's layout, and may be the result itself
     float alpha = 1, epsilon = 0, addend_scale = 1, slope = 0;
-    uint32_t has_relu = false, format = MPSNN_FORMAT_FLOAT32; // one of the two floats
+    uint32_t has_relu = false, format = MPSNN_FORMAT_FLOAT32; // float16 or float32
 };
 
-// The result's outer index is the row, and has one level. Its channels count the columns of one group after
-// another.
+// `groups` independent GEMMs with M = rows, N = columns and K = depth. The result's outer index is the row,
+// and is not divided into runs. The epilogue's channel is group * columns + column.
 struct Gemm {
     Gemm(size_t its_groups, size_t its_rows, size_t its_columns, size_t its_depth, const Strided &its_result,
          const Epilogue &its_epilogue = {})
@@ -142,15 +143,14 @@ struct Gemm {
           depth(uint32_t(its_depth)), result(its_result), epilogue(its_epilogue) {
         if (std::max({its_groups, its_rows, its_columns, its_depth}) > Strided::unbounded - 1024)
             throw ValueError{"a matrix multiplication has more than 2^31 rows, columns or terms, which is a "
-                             "GPU's limit; use "
-                             "a smaller batch"};
+                             "GPU's limit; use a smaller batch"};
     }
     double flops() const { return 2.0 * groups * rows * columns * depth; }
 
     __device__ void store(uint32_t group, uint32_t row, uint32_t column, float sum) const {
         store(group, row, column, Pack<1>{sum});
     }
-    // The same for a pack that lies in one run of the result.
+    // Applies the epilogue to a pack of sums and stores it. The pack must lie within one run of the result.
     template <class Floats>
     __device__ void store(uint32_t group, uint32_t row, uint32_t column, Floats sums) const {
         float *to = result.address(result.outer(group, row), result.inner(column));
@@ -164,7 +164,8 @@ struct Gemm {
         return result.can_vectorize(columns) && can_vectorize(0, epilogue.addend);
     }
 
-    // Our kernels can cut a product up in a few ways, which only a timing can choose among.
+    // Autotuning chooses among the configurations of the tiled kernel. Bit 0 of `config` selects the other
+    // tile size, and bit 1 doubles the number of blocks that split-K aims for.
     static constexpr size_t config_count = 4;
     Gemm with_config(size_t its_config) const {
         Gemm other = *this;
@@ -178,11 +179,11 @@ struct Gemm {
     Epilogue epilogue;
 };
 
-// A factor, and which of its indices the product sums over.
+// An operand of a GEMM. It is K-major if its contiguous (inner) index is K, the index that is summed over.
 template <class Layout, bool its_is_k_major>
 struct GemmOperand {
     static constexpr bool is_k_major = its_is_k_major;
-    // `index` is the row of the left factor, or the column of the right one.
+    // `index` is the row of operand A, or the column of operand B.
     __device__ float at(uint32_t group, uint32_t index, uint32_t k) const {
         const float *address =
             layout.address(layout.outer(group, is_k_major ? index : k), layout.inner(is_k_major ? k : index));
@@ -195,16 +196,17 @@ using KMajor = GemmOperand<Layout, true>;
 template <class Layout>
 using MNMajor = GemmOperand<Layout, false>;
 
-// With our own kernels.
+// Implicit GEMM, with the engine's own kernels.
 void run_gemm(const Gemm &gemm, const KMajor<Im2col> &a, const KMajor<Strided> &b);
 void run_gemm(const Gemm &gemm, const KMajor<Im2col> &a, const MNMajor<Strided> &b);
 void run_gemm(const Gemm &gemm, const MNMajor<Strided> &a, const MNMajor<Im2col> &b);
 
-// With those or with cuBLAS. A factor that is not turned has its rows along the outer index.
+// Dense GEMM, with the engine's kernels or cuBLAS. An operand's outer index is its row, unless transposed.
 void run_gemm(const Gemm &gemm, const Strided &a, bool is_a_transposed, const Strided &b,
               bool is_b_transposed);
 
-// Calls multiply_with(ending). Any neuron but a ReLU takes a pass of its own, as does a format that clamps.
+// Calls run_with_epilogue(epilogue), with the neuron and the rounding fused in if possible. A neuron other
+// than ReLU, or a format that clamps, needs a separate kernel afterwards.
 template <class RunGemm>
 void with_neuron(const std::optional<mpsnn_neuron> &neuron, Epilogue epilogue, const Tensor &out,
                  const RunGemm &run_with_epilogue) {
@@ -218,7 +220,7 @@ void with_neuron(const std::optional<mpsnn_neuron> &neuron, Epilogue epilogue, c
         apply_neuron(neuron.value_or(mpsnn_neuron{}), out.data, nullptr, out);
 }
 
-// For sums that a library has left in the result. The addend must lie elsewhere.
+// Applies the epilogue to sums that cuBLAS or cuDNN left in the result. The addend must not be the result.
 void apply_epilogue(const Gemm &gemm);
 
 } // namespace engine::cuda

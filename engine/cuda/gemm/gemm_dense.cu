@@ -1,4 +1,4 @@
-// Products of two matrices.
+// GEMM of two stored matrices, autotuned between the engine's kernels and cuBLAS.
 #include "cuda/gemm/gemm_dispatch.cuh"
 #include "cuda/runtime/libraries.h"
 #include "cuda/runtime/settings.h"
@@ -14,8 +14,8 @@ void dispatch_on_b(const Gemm &gemm, const A &a, const Strided &b, bool is_b_tra
 
 } // namespace
 
-void apply_epilogue(const Gemm &its_gemm) {
-    const Gemm gemm = its_gemm;
+void apply_epilogue(const Gemm &original) {
+    const Gemm gemm = original;
     const Divisor columns(gemm.columns), groups(gemm.groups);
     if (gemm.epilogue.is_empty())
         return;
@@ -37,7 +37,8 @@ void run_gemm(const Gemm &gemm, const Strided &a, bool is_a_transposed, const St
     };
     if (!Recorder::should_autotune(gemm.flops()))
         return void(with_own_kernel(0));
-    if (gemm.epilogue.addend == gemm.result.data) { // a way that is timed must not read what it writes
+    // Autotuning runs the GEMM many times, so the GEMM must not read its own result.
+    if (gemm.epilogue.addend == gemm.result.data) {
         const size_t span = (gemm.groups - 1) * size_t(gemm.result.group_stride) +
                             (gemm.rows - 1) * size_t(gemm.result.outer_stride) + gemm.columns;
         const Workspace old(span);
@@ -60,13 +61,12 @@ void run_gemm(const Gemm &gemm, const Strided &a, bool is_a_transposed, const St
                           is_b_transposed,
                           settings().allows_tf32 && !gemm.forbids_tf32};
     const bool is_plain = a.is_plain() && b.is_plain() && gemm.result.is_plain();
-    recorder().autotune(key_of(plain, is_plain, gemm.epilogue.is_empty()), Gemm::config_count + is_plain,
-                        [&](size_t algorithm) {
-                            return algorithm < Gemm::config_count
-                                       ? with_own_kernel(algorithm)
-                                       : cublas_gemm(plain, a.data, b.data, gemm.result.data) &&
-                                             (apply_epilogue(gemm), true);
-                        });
+    const std::string key = key_of(plain, is_plain, gemm.epilogue.is_empty());
+    recorder().autotune(key, Gemm::config_count + is_plain, [&](size_t algorithm) {
+        if (algorithm < Gemm::config_count)
+            return with_own_kernel(algorithm);
+        return cublas_gemm(plain, a.data, b.data, gemm.result.data) && (apply_epilogue(gemm), true);
+    });
 }
 
 } // namespace engine::cuda

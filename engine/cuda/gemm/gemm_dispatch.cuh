@@ -1,4 +1,5 @@
-// Picks a kernel for the shape of a product. The two files that include it can be compiled side by side.
+// Picks one of the engine's kernels for the shape of a GEMM. gemm_dense.cu and gemm_implicit.cu instantiate
+// these templates separately, so that they compile in parallel.
 #pragma once
 
 #include "cuda/gemm/gemm.cuh"
@@ -6,7 +7,8 @@
 
 namespace engine::cuda {
 
-// Narrow groups would leave a tile empty, so there neighbouring threads take neighbouring groups.
+// A group this narrow (as in a depthwise convolution) would leave most of a tile empty, so the two kernels
+// below give adjacent groups to adjacent threads instead.
 constexpr size_t max_narrow_group = 4;
 
 template <class A, class B>
@@ -33,7 +35,7 @@ struct EntryIndexer {
     Divisor rows, groups;
 };
 
-// The same for few entries with many terms.
+// For few entries with a long K, as in a depthwise weight gradient. Many threads share each entry's sum.
 template <class A, class B>
 void column_sum_gemm(const Gemm gemm, const A a, const B b) {
     const EntryIndexer entries{gemm.rows, gemm.groups};

@@ -1,4 +1,4 @@
-// The products of a convolution's three passes.
+// Instantiates the implicit GEMM kernels for a convolution's forward, backward data and backward weights.
 #include "cuda/gemm/gemm_dispatch.cuh"
 
 namespace engine::cuda {

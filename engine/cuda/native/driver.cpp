@@ -1,3 +1,4 @@
+// Implements runtime/driver.h with the CUDA runtime API.
 #include "cuda/runtime/driver.h"
 
 #include <atomic>
@@ -15,7 +16,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// The oldest that the PTX is for, as 10 * major + minor.
+// The oldest architecture that this build has code for, as 10 * major + minor.
 constexpr int min_compute_capability = MPSNN_MIN_COMPUTE_CAPABILITY;
 
 bool forked = false;
@@ -33,7 +34,7 @@ void check(cudaError_t status) {
     throw std::runtime_error(std::string("CUDA reports: ") + cudaGetErrorString(status));
 }
 
-// The runtime takes itself apart at exit, so other threads are first kept out of it.
+// The CUDA runtime shuts down at exit. This waits for calls in progress, and DeviceGuard blocks new ones.
 void close_runtime() {
     exiting_thread = std::this_thread::get_id();
     for (const auto end = Clock::now() + std::chrono::seconds(10);
@@ -41,7 +42,8 @@ void close_runtime() {
         usleep(200);
 }
 
-// Surrounds every call. It gives the thread back its context, which may be PyTorch's on another card.
+// Wraps every CUDA call. It selects the GPU, and afterwards restores the thread's context, which may be
+// PyTorch's on another GPU.
 class DeviceGuard {
 public:
     explicit DeviceGuard(int gpu_index) {
@@ -53,7 +55,7 @@ public:
             for (active_calls--;;)
                 pause();
         get_context(&saved_context_);
-        cudaSetDevice(gpu_index); // the call that follows reports a failure
+        cudaSetDevice(gpu_index); // if this fails, the next CUDA call reports it
     }
     DeviceGuard(const DeviceGuard &) = delete;
     ~DeviceGuard() {
@@ -168,7 +170,7 @@ public:
     std::unique_ptr<Graph> capture(const std::function<void()> &launches) override {
         const DeviceGuard guard(gpu_index_);
         auto graph = std::make_unique<CudaGraph>(gpu_index_, stream_);
-        // Relaxed, and on a stream of its own, because other threads go on allocating and uploading.
+        // Other threads may allocate and upload meanwhile, so capture is relaxed and has its own stream.
         check(cudaStreamBeginCapture(capture_stream_, cudaStreamCaptureModeRelaxed));
         capturing_ = graph.get();
         try {
@@ -185,7 +187,7 @@ public:
         return graph;
     }
     bool has_clusters(const void *kernel) override {
-        if (ptx_version_ == 0) { // all kernels have the same
+        if (ptx_version_ == 0) { // the version is the same for every kernel
             const DeviceGuard guard(gpu_index_);
             cudaFuncAttributes attributes{};
             check(cudaFuncGetAttributes(&attributes, kernel));
@@ -199,7 +201,7 @@ public:
         check(cudaEventRecord(event_, stream_));
         recorded_at_ = Clock::now();
     }
-    // It spins through a short step, which a sleep would delay, and then naps for a share of the time so far.
+    // Spins for the first 3 ms, because sleeping would delay a short step. Then it sleeps between polls.
     bool wait_for_event(double seconds) override {
         for (const auto start = Clock::now();;) {
             if (const cudaError_t status = query(); status != cudaErrorNotReady)

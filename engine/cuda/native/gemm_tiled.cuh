@@ -1,6 +1,5 @@
-// A product in tiles. A block stages 16 terms of both factors at a time in shared memory, fetching the next
-// while each thread adds to its own few sums in registers. Where the tiles are too few to fill the GPU,
-// several blocks share the terms of each, and a second kernel adds their parts in a fixed order.
+// The tiled GEMM kernel. A block double-buffers tiles of A and B in shared memory, and its threads accumulate
+// in registers. If there are too few tiles to fill the GPU, split-K gives each tile to several blocks.
 #pragma once
 
 #include "cuda/gemm/gemm.cuh"
@@ -9,7 +8,8 @@ namespace engine::cuda {
 
 constexpr unsigned tile_depth = 16;
 
-// One factor's side of a tile, with `extent` rows or columns.
+// Moves one operand's tiles (`extent` in M or N, by tile_depth in K) from global to shared memory. fetch()
+// reads into registers and store() writes them, so that the loads overlap the previous tile's arithmetic.
 template <class Operand, unsigned extent>
 struct TileLoader {
     static constexpr bool is_k_major = Operand::is_k_major;
@@ -19,16 +19,15 @@ struct TileLoader {
                               lines_per_iteration = block_threads / quads_per_line;
     using Layout = decltype(Operand::layout);
 
-    // An index beyond the end repeats the last, whose sums nobody stores.
+    // A row or column beyond the end reads a valid one instead. Its sums are never stored.
     __device__ TileLoader(const Operand &operand, bool its_can_vectorize, uint32_t its_group, uint32_t first,
                           uint32_t count)
         : layout(operand.layout), can_vectorize(its_can_vectorize), group(its_group), last(count - 1),
           mn_index(first + (is_k_major ? line() : 4 * quad())) {
         if constexpr (is_k_major) {
 #pragma unroll
-            for (unsigned iteration = 0; iteration < iterations; iteration++)
-                outers[iteration] =
-                    layout.outer(group, min(mn_index + iteration * lines_per_iteration, last));
+            for (unsigned i = 0; i < iterations; i++)
+                outers[i] = layout.outer(group, min(mn_index + i * lines_per_iteration, last));
         } else
             inner = layout.inner(mn_index <= last ? mn_index : 0);
     }
@@ -53,29 +52,28 @@ struct TileLoader {
         if (can_vectorize) {
             const auto at = layout.inner(k);
 #pragma unroll
-            for (unsigned iteration = 0; iteration < iterations; iteration++)
-                fragment[iteration] = quad_at(k < end ? layout.address(outers[iteration], at) : nullptr);
+            for (unsigned i = 0; i < iterations; i++)
+                fragment[i] = quad_at(k < end ? layout.address(outers[i], at) : nullptr);
             return;
         }
 #pragma unroll
         for (unsigned lane = 0; lane < 4; lane++) {
             const auto at = layout.inner(k + lane);
 #pragma unroll
-            for (unsigned iteration = 0; iteration < iterations; iteration++)
-                (&fragment[iteration].x)[lane] =
-                    value_at(k + lane < end ? layout.address(outers[iteration], at) : nullptr);
+            for (unsigned i = 0; i < iterations; i++)
+                (&fragment[i].x)[lane] = value_at(k + lane < end ? layout.address(outers[i], at) : nullptr);
         }
     }
     __device__ void fetch_mn_major(uint32_t k, uint32_t end) {
 #pragma unroll
-        for (unsigned iteration = 0; iteration < iterations; iteration++, k += lines_per_iteration) {
+        for (unsigned i = 0; i < iterations; i++, k += lines_per_iteration) {
             const auto start = layout.outer(group, k);
             if (can_vectorize)
-                fragment[iteration] = quad_at(k < end ? layout.address(start, inner) : nullptr);
+                fragment[i] = quad_at(k < end ? layout.address(start, inner) : nullptr);
             else
 #pragma unroll
                 for (unsigned lane = 0; lane < 4; lane++)
-                    (&fragment[iteration].x)[lane] =
+                    (&fragment[i].x)[lane] =
                         value_at(k < end && mn_index + lane <= last
                                      ? layout.address(start, layout.inner(mn_index + lane))
                                      : nullptr);
@@ -86,15 +84,14 @@ struct TileLoader {
         if (!is_active())
             return;
 #pragma unroll
-        for (unsigned iteration = 0; iteration < iterations; iteration++)
+        for (unsigned i = 0; i < iterations; i++)
             if constexpr (is_k_major) {
 #pragma unroll
                 for (unsigned lane = 0; lane < 4; lane++)
-                    tile[4 * quad() + lane][line() + iteration * lines_per_iteration] =
-                        (&fragment[iteration].x)[lane];
+                    tile[4 * quad() + lane][line() + i * lines_per_iteration] = (&fragment[i].x)[lane];
             } else
-                *reinterpret_cast<float4 *>(&tile[line() + iteration * lines_per_iteration][4 * quad()]) =
-                    fragment[iteration];
+                *reinterpret_cast<float4 *>(&tile[line() + i * lines_per_iteration][4 * quad()]) =
+                    fragment[i];
     }
 
     const Layout &layout;
@@ -113,12 +110,12 @@ __device__ __noinline__ inline void store_scalars(const Gemm &gemm, uint32_t gro
 
 struct Tiling {
     Divisor across, down, groups;
-    float *partials; // null unless the terms are shared. By share, group, row and column
+    float *partials; // [split][group][row][column], or null without split-K
     uint32_t k_per_split;
     uint8_t vectorizes_a, vectorizes_b, vectorizes_result, has_no_epilogue;
 };
 
-// A thread has four columns, and `bands` times four rows.
+// A block computes a height x width tile. Each thread computes four columns of 4 * bands rows.
 template <class A, class B, unsigned height, unsigned width>
 struct TiledGemmKernel {
     static constexpr unsigned bands = height * width / 16 / block_threads, band_height = height / bands;
@@ -131,7 +128,7 @@ struct TiledGemmKernel {
         const uint32_t begin = split * tiling.k_per_split, end = min(gemm.depth, begin + tiling.k_per_split);
         TileLoader<A, height> a_loader(a, tiling.vectorizes_a, group, first_row, gemm.rows);
         TileLoader<B, width> b_loader(b, tiling.vectorizes_b, group, first_column, gemm.columns);
-        // A warp has 8 by 4 threads, whose reads of shared memory then take the fewest turns.
+        // A warp's threads are arranged 8 by 4, so that its shared-memory reads take the fewest transactions.
         constexpr unsigned warps_across = width / 32;
         const unsigned warp = threadIdx.x / warp_threads;
         const unsigned x = 4 * (warp % warps_across * 8 + threadIdx.x % 8),
@@ -165,7 +162,7 @@ struct TiledGemmKernel {
 
     __device__ void store(const Quad (&sums)[4 * bands], uint32_t split, uint32_t group, uint32_t first_row,
                           uint32_t column) const {
-        // Each case has a loop of its own, so that the code which runs lies together.
+        // Each case has its own loop over the rows, so that the instructions that run are contiguous.
         const auto for_each_row = [&](const auto &body) {
 #pragma unroll
             for (unsigned i = 0; i < 4 * bands; i++)
@@ -182,7 +179,7 @@ struct TiledGemmKernel {
             return for_each_row(
                 [&](uint32_t row, const Quad &values) { store_scalars(gemm, group, row, column, values); });
         float *first = gemm.result.address(gemm.result.outer(group, 0),
-                                           gemm.result.inner(column)); // its rows are evenly spaced
+                                           gemm.result.inner(column)); // the result's rows have one stride
         if (tiling.has_no_epilogue)
             return for_each_row([&](uint32_t row, const Quad &values) {
                 values.store(first + row * gemm.result.outer_stride);
@@ -208,7 +205,7 @@ struct TiledGemmKernel {
     Tiling tiling;
 };
 
-// `helpers` threads share the parts of each quad.
+// Adds the split-K partial sums in a fixed order, so the result is deterministic, and applies the epilogue.
 struct SplitKReduction {
     __device__ void operator()() const {
         __shared__ Quad thread_sums[block_threads];
@@ -243,7 +240,7 @@ struct SplitKReduction {
     static constexpr unsigned unroll_count = 8;
     Gemm gemm;
     const float *partials;
-    size_t count; // of one share
+    size_t count; // floats in one split
     Divisor pitch, rows;
     unsigned splits;
     uint16_t threads_per_quad, vectorizes_result;
@@ -283,7 +280,7 @@ void launch_tiled_gemm(const Gemm &gemm, const A &a, const B &b) {
 
 template <class A, class B>
 void tiled_gemm(const Gemm &gemm, const A &a, const B &b) {
-    // The larger tile is the faster one, if there are enough of them.
+    // The larger tile is faster, provided that there are enough tiles to fill the GPU.
     const bool is_large =
         gemm.rows >= 128 && gemm.flops() > 2.0 * 128 * 64 * 256 * double(recorder().gpu.multiprocessors);
     if constexpr (A::is_k_major) {

@@ -1,4 +1,4 @@
-// The few functions are declared here, so that a build needs neither library's headers.
+// Calls cuBLAS and cuDNN through dlopen and dlsym, so that a build needs neither library nor its headers.
 #include "cuda/runtime/libraries.h"
 
 #include "cuda/kernels.h"
@@ -15,20 +15,18 @@ namespace {
 using Handle = void *;
 constexpr float one = 1, zero = 0;
 
-// Where the system finds it, or else where NVIDIA's wheels put it beside this package.
+// Looks on the library path first, and then in NVIDIA's wheels installed beside this package.
 void *load(const std::string &file, std::initializer_list<const char *> wheel_folders) {
     if (!settings().uses_libraries)
         return nullptr;
     void *library = dlopen(file.c_str(), RTLD_NOW);
     Dl_info info{};
     dladdr(reinterpret_cast<void *>(&cublas_gemm), &info);
-    const std::string engine_path = info.dli_fname ? info.dli_fname : "";
+    const std::string path = info.dli_fname ? info.dli_fname : "";
+    const std::string wheels = path.substr(0, path.rfind('/') + 1) + "../../nvidia/";
     for (const char *folder : wheel_folders)
         if (!library)
-            library = dlopen((engine_path.substr(0, engine_path.rfind('/') + 1) + "../../nvidia/" + folder +
-                              "/lib/" + file)
-                                 .c_str(),
-                             RTLD_NOW);
+            library = dlopen((wheels + folder + "/lib/" + file).c_str(), RTLD_NOW);
     return library;
 }
 
@@ -39,11 +37,11 @@ void *cublas() {
 }
 
 void *cudnn() {
-    static void *const library = (cublas(), load("libcudnn.so.9", {"cudnn"})); // it needs the other
+    static void *const library = (cublas(), load("libcudnn.so.9", {"cudnn"})); // cuDNN needs cuBLAS
     return library;
 }
 
-// The arguments have exactly the types of the function's parameters, with int for an enum.
+// Nothing checks the call, so each argument must have exactly its parameter's type, with int for an enum.
 template <class... Arguments>
 bool succeeds(void *library, const char *name, Arguments... arguments) {
     const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name));
@@ -56,14 +54,14 @@ void call(void *library, const char *name, Arguments... arguments) {
         throw std::runtime_error(std::string(name) + " failed; PYMPSNN_CUDA_OFF=libraries does without it");
 }
 
-// How cuDNN knows one pass of one shape.
+// cuDNN's descriptors for one pass of one shape.
 struct CudnnDescriptors {
     Handle x = nullptr, w = nullptr, y = nullptr, convolution = nullptr;
-    std::optional<size_t>
-        workspace_bytes[cudnn_algorithm_count]; // the bytes that each way works in, if it can do the pass
+    // An algorithm that cannot run the pass has no value here.
+    std::optional<size_t> workspace_bytes[cudnn_algorithm_count];
 };
 
-// One GPU's. Only its running work touches them.
+// The library handles of one GPU. Only that GPU's running command buffer uses them.
 struct Handles {
     Handle blas = nullptr, dnn = nullptr;
     std::map<std::string, CudnnDescriptors> passes;
@@ -83,11 +81,12 @@ bool open(void *library, const char *name, Handle &handle) {
     return handle;
 }
 
-// cuDNN's numbers for its implicit, explicit and Winograd algorithms. Its Fourier transforms round too much.
+// cuDNN's enum values for its implicit GEMM, explicit GEMM and Winograd algorithms, by Direction; -1 is none.
+// Its FFT algorithms are left out because their rounding error is too large.
 constexpr int cudnn_ids[3][cudnn_algorithm_count] = {{0, 1, 2, 6, 7}, {0, 1, -1, 4, 5}, {0, 1, 3, 5, -1}};
 constexpr size_t max_workspace_bytes = size_t{2} << 30;
 
-// cuDNN pads both sides alike, and counts in int.
+// cuDNN needs symmetric zero padding, and sizes that fit an int.
 bool cudnn_supports(const ConvolutionShape &s) {
     const mpsnn_geometry &g = s.geometry;
     const auto fits = [](size_t source, size_t result, int64_t before, size_t kernel, size_t stride,
@@ -145,7 +144,7 @@ CudnnDescriptors describe(Handle dnn, Direction pass, const ConvolutionShape &s)
 
 bool cublas_gemm(const PlainGemm &gemm, const float *a, const float *b, float *c) {
     constexpr int float32_only = 0, tf32_allowed = 3;
-    constexpr size_t workspace_bytes = 32 << 20; // what NVIDIA advises for its largest cards
+    constexpr size_t workspace_bytes = 32 << 20; // NVIDIA's advice for its largest GPUs
     Handle &blas = handles().blas;
     if (std::max({gemm.rows, gemm.columns, gemm.depth, gemm.a.row, gemm.b.row, gemm.c.row}) >= INT_MAX ||
         !open(cublas(), "cublasCreate_v2", blas))
@@ -156,31 +155,29 @@ bool cublas_gemm(const PlainGemm &gemm, const float *a, const float *b, float *c
         call(cublas(), "cublasSetStream_v2", blas, stream);
         call(cublas(), "cublasSetWorkspace_v2", blas, workspace_data, workspace_bytes);
         call(cublas(), "cublasSetMathMode", blas, gemm.allows_tf32 ? tf32_allowed : float32_only);
-        // It goes by columns, so it is asked for the transpose.
+        // cuBLAS is column-major, so it computes the transpose: c' = b' a'.
+        const int m = int(gemm.rows), n = int(gemm.columns), k = int(gemm.depth);
+        const int lda = int(gemm.a.row), ldb = int(gemm.b.row), ldc = int(gemm.c.row);
+        const int op_a = int(gemm.is_a_transposed), op_b = int(gemm.is_b_transposed);
         if (gemm.groups == 1)
-            call(cublas(), "cublasSgemm_v2", blas, int(gemm.is_b_transposed), int(gemm.is_a_transposed),
-                 int(gemm.columns), int(gemm.rows), int(gemm.depth), &one, b, int(gemm.b.row), a,
-                 int(gemm.a.row), &zero, c, int(gemm.c.row));
+            call(cublas(), "cublasSgemm_v2", blas, op_b, op_a, n, m, k, &one, b, ldb, a, lda, &zero, c, ldc);
         else
-            call(cublas(), "cublasSgemmStridedBatched", blas, int(gemm.is_b_transposed),
-                 int(gemm.is_a_transposed), int(gemm.columns), int(gemm.rows), int(gemm.depth), &one, b,
-                 int(gemm.b.row), gemm.b.group, a, int(gemm.a.row), gemm.a.group, &zero, c, int(gemm.c.row),
-                 gemm.c.group, int(gemm.groups));
+            call(cublas(), "cublasSgemmStridedBatched", blas, op_b, op_a, n, m, k, &one, b, ldb, gemm.b.group,
+                 a, lda, gemm.a.group, &zero, c, ldc, gemm.c.group, int(gemm.groups));
     });
     return true;
 }
 
 bool cudnn_convolution(Direction pass, size_t algorithm, const ConvolutionShape &shape, const float *x,
                        const float *w, const float *y) {
-    Handles &gpu_handles = handles();
-    if (!cudnn_supports(shape) || !open(cudnn(), "cudnnCreate", gpu_handles.dnn))
+    Handles &opened = handles();
+    if (!cudnn_supports(shape) || !open(cudnn(), "cudnnCreate", opened.dnn))
         return false;
     const std::string key = key_of_pass(pass, shape);
-    auto found = gpu_handles.passes.find(key);
-    if (found == gpu_handles.passes.end())
-        recorder().stream->call([&](void *) {
-            found = gpu_handles.passes.emplace(key, describe(gpu_handles.dnn, pass, shape)).first;
-        });
+    auto found = opened.passes.find(key);
+    if (found == opened.passes.end())
+        recorder().stream->call(
+            [&](void *) { found = opened.passes.emplace(key, describe(opened.dnn, pass, shape)).first; });
     const CudnnDescriptors *d = &found->second;
     if (!d->workspace_bytes[algorithm])
         return false;
@@ -188,7 +185,7 @@ bool cudnn_convolution(Direction pass, size_t algorithm, const ConvolutionShape 
     const Workspace workspace(ceil_div(workspace_bytes, sizeof(float)));
     float *workspace_data = workspace;
     const int cudnn_id = cudnn_ids[size_t(pass)][algorithm];
-    recorder().call(key_of(d, algorithm, x, w, y, workspace_data), [=, dnn = gpu_handles.dnn](void *stream) {
+    recorder().call(key_of(d, algorithm, x, w, y, workspace_data), [=, dnn = opened.dnn](void *stream) {
         const auto run = [&](const char *name, Handle a, const float *first, Handle b, const float *second,
                              Handle c, const float *result) {
             call(cudnn(), name, dnn, &one, a, first, b, second, d->convolution, cudnn_id, workspace_data,

@@ -1,4 +1,5 @@
-// The ways in which threads share a kernel's work. The stand-in has plain loops in place of this folder.
+// The parallel loops that most kernels are written with: a thread for each index, a warp for each index, and
+// column sums. The CUDA stand-in (tests/fakes/cuda) replaces this folder with plain loops.
 #pragma once
 
 #include "cuda/ops/indices.cuh"
@@ -34,13 +35,13 @@ struct ForEach {
     Body body;
 };
 
-// Calls body(index) for each index.
+// Calls body(index) for each index below `count`, with one thread each.
 template <class Body>
 void for_each(size_t count, const Body &body) {
     launch(ceil_div(count, block_threads), ForEach<Body>{count, body});
 }
 
-// A warp, as the formulas want it. See Alone.
+// A warp with shuffle reductions. It is the `Team` of formulas/soft_max.h, where the CPU uses SingleThread.
 struct Team {
     __device__ double sum(double part) const {
         for (unsigned distance = warp_threads / 2; distance > 0; distance /= 2)
@@ -63,17 +64,17 @@ struct ForEachTeam {
     Body body;
 };
 
-// Calls body(team, index) for each index, on every thread of a team.
+// Calls body(team, index) for each index below `count`, on every thread of one warp.
 template <class Body>
 void for_each_in_teams(size_t count, const Body &body) {
     for_each(count * Team::size, ForEachTeam<Body>{body});
 }
 
-// A block sums one band of the rows of `width` columns. The block that ends last adds up the bands, in a
-// fixed order.
+// The kernel of sum_columns(). The columns form strips of `width`, and each block sums one band of a strip's
+// rows. The block that finishes last adds the strip's bands in a fixed order, so the result is deterministic.
 template <class Prepare, class Term, class Finish>
 struct ColumnSums {
-    static constexpr unsigned unroll_count = 8; // terms that are added in float32
+    static constexpr unsigned unroll_count = 8; // this many terms are added in float32, and then in double
 
     __device__ double2 reduce_block(double2 own) const {
         __shared__ double2 parts[block_threads];
@@ -94,7 +95,7 @@ struct ColumnSums {
         for (; row < end; row += unroll_count * step) {
             Pair terms[unroll_count], sums{};
 #pragma unroll
-            for (unsigned i = 0; i < unroll_count; i++) // without a branch, so that the reads overlap
+            for (unsigned i = 0; i < unroll_count; i++) // branch-free, so that the loads overlap
                 terms[i] = term(prepared, row + i * step < end ? row + i * step : row);
 #pragma unroll
             for (unsigned i = 0; i < unroll_count; i++)
@@ -150,12 +151,12 @@ struct ColumnSums {
     Finish finish;
 };
 
-// For each set and column, adds up the pairs term(prepare(set, column), row) of all rows, in double precision
-// but for a few at a time, and calls finish(set, column, first sum, second sum).
+// For each set and column, sums the pairs term(prepare(set, column), row) over all rows, and then calls
+// finish(set, column, first sum, second sum). The sums are accumulated in double precision.
 template <class Prepare, class Term, class Finish>
 void sum_columns(size_t sets, size_t rows, size_t columns, const Prepare &prepare, const Term &term,
                  const Finish &finish) {
-    // Whole cache lines are the faster to read, and narrow strips leave the last block less to add up.
+    // Wide strips read whole cache lines. Narrow strips leave the last block fewer bands to add.
     const size_t max_width = sets * rows * columns > 2 << 20 ? warp_threads : 8;
     unsigned width = 1;
     while (width < std::min(columns, max_width))

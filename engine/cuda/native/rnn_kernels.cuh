@@ -1,19 +1,19 @@
-// Runs the phases of a sequence. A block has one slice of the units, for a few sequences. Where the slices
-// fit one cluster and their weights fit shared memory, one launch does the whole pass, and only the blocks of
-// a cluster wait for each other. Otherwise each phase is a launch.
+// The kernels that run the time steps of any recurrent cell, and run_rnn_pass(), which picks one. A block
+// computes one slice of the hidden units for a few sequences.
 #pragma once
 
 #include "rnn_standard_cells.cuh"
 
 namespace engine::cuda {
 
+// Runs one phase for `rows` sequences. Both kernels below use it.
 template <bool is_gradient, unsigned rows>
 struct PhaseRunner {
-    // The floats of shared memory, apart from any weights.
+    // The shared memory that a block needs, apart from any weights.
     static constexpr unsigned operand_floats = max_matmuls * rows * block_threads,
                               part_floats = max_sums * rows * block_threads;
 
-    // Each warp takes 32 of every 256 terms, and each of its threads one unit.
+    // Computes a phase's matmuls. Each warp takes 32 of every 256 values of K, and each lane takes one unit.
     __device__ __forceinline__ void multiply(const Phase &phase, const StepRows &now,
                                              const StepRows &previous, unsigned first_row,
                                              const float *weights, float *operands,
@@ -109,6 +109,7 @@ struct PhaseRunner {
     RnnPass<is_gradient> pass;
 };
 
+// Runs one phase of one step. The end of the launch is the barrier between phases.
 template <bool is_gradient, unsigned rows>
 struct PhaseKernel {
     __device__ void operator()() const {
@@ -120,6 +121,8 @@ struct PhaseKernel {
     size_t step, phase;
 };
 
+// Runs all steps in one launch, with the weights in shared memory. The slices of the same sequences form one
+// thread block cluster, whose barrier separates the phases.
 template <bool is_gradient, unsigned rows>
 struct PersistentKernel {
     __device__ void operator()() const {

@@ -1,6 +1,5 @@
-// A whole pass of an LSTM or a GRU as most people use them, in one launch. The weights stay in registers, and
-// the blocks of a cluster write what the next phase multiplies into each other's shared memory. So a step
-// never waits for the GPU's memory.
+// A persistent kernel for an LSTM or a GRU with the standard activations and no peepholes. Weights stay in
+// registers, and a cluster's blocks exchange operands through shared memory, so no step waits for DRAM.
 #pragma once
 
 #include "cuda/rnn/cells.cuh"
@@ -24,16 +23,17 @@ __device__ inline void store_in_block(unsigned block, float *local_address, floa
 
 template <uint32_t kind, bool is_gradient>
 struct StandardCellKernel {
-    static constexpr unsigned rows = 3, max_operands = 4; // so that 32 sequences of 256 units run at once
+    // With 3 rows in a block, 32 sequences of 256 units run at once.
+    static constexpr unsigned rows = 3, max_operands = 4;
 
 #if __CUDA_ARCH__ >= 900
     using Unit = typename RnnPass<is_gradient>::Unit;
     using Operands = float[max_operands][rows][block_threads];
 
-    // Going forward, the products of a phase all have one operand.
+    // In the forward pass, all matmuls of a phase share one operand.
     __device__ static constexpr unsigned operand_of(unsigned matmul) { return is_gradient ? matmul : 0; }
 
-    // Each warp takes 32 of the terms, and each of its threads one unit.
+    // Computes a phase's matmuls. Each warp takes 32 values of K, and each lane takes one unit.
     template <unsigned index, unsigned matrices>
     __device__ __forceinline__ void multiply(const float (&weights)[matrices][warp_threads],
                                              const Operands &operands,
@@ -65,8 +65,8 @@ struct StandardCellKernel {
             }
     }
 
-    // The warp with the number of a row finishes it, and sends what the next phase needs. A row or a unit
-    // that does not exist sends zeros.
+    // Warp r adds up row r's partial sums, applies the cell's stages, and sends the next phase's operands to
+    // every block of the cluster. A row or a unit that does not exist sends zeros.
     template <unsigned index>
     __device__ __forceinline__ void finish(const float (&parts)[max_sums][rows][block_threads], bool exists,
                                            size_t unit, Unit &state, Operands &next_operands) const {
@@ -127,7 +127,7 @@ struct StandardCellKernel {
                     is_given ? start.at(first.matmuls[i].plane, first_row + r, pass.pitch)[threadIdx.x] : 0;
                 operands[1][i][r][threadIdx.x] = 0;
             }
-        // The rows of a step are fetched two steps ahead, and its unit one.
+        // A step's StepRows is prefetched two steps ahead, and its Unit one step ahead.
         StepRows now = pass.steps[1], next = pass.steps[min(size_t{2}, pass.step_count)];
         Unit state = exists_in(now) ? pass.fetch(schedule, first, now, row, unit) : Unit{};
         state.carried = exists_in(now) ? pass.carried(schedule, start, row, unit) : 0;
@@ -149,7 +149,7 @@ struct StandardCellKernel {
                 __syncthreads();
                 finish<1>(parts, exists_in(now), unit, state, operands[0]);
             }
-            cluster_arrive(); // before the stores, for which it would wait
+            cluster_arrive(); // comes before the stores, or it would wait for them
             if (exists_in(now)) {
                 pass.store(schedule, last, now, row, unit, state);
                 prefetched.carried = state.planes[schedule.carried_plane];

@@ -1,9 +1,10 @@
+// One kernel that performs many small copies between pinned and GPU memory, with a block for each copy.
 #include "parallel_loops.cuh"
 
 namespace engine::cuda {
 namespace {
 
-// All of a thread's reads come first, since each may cross the bus.
+// A thread issues several loads before any store, because each load may cross the bus.
 template <class Word>
 __device__ void move(const Transfer &transfer) {
     constexpr unsigned together = 4;
@@ -39,7 +40,8 @@ __global__ void __launch_bounds__(block_threads) transfer_all(const Transfers tr
 
 } // namespace
 
-// The count varies with which blocks happen to be neighbours, and that should not cost a replay.
+// The grid is rounded up, because `count` depends on which allocations happen to be adjacent, and a different
+// grid would change the graph key.
 Launch transfer_launch(size_t count) {
     unsigned blocks = 256;
     while (blocks < count)

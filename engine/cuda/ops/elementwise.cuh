@@ -1,4 +1,4 @@
-// What the kernels that go element by element share.
+// Helpers for elementwise kernels: vectorized loops, filling a tensor, and activation functions (neurons).
 #pragma once
 
 #include "formulas/neuron.h"
@@ -13,7 +13,7 @@ struct InPacks {
     Body body;
 };
 
-// Calls body(first index, a pack of zeros) on packs that cover the count.
+// Calls body(first index, zeroed pack) for packs that cover `count` floats: of four if vectorized, else one.
 template <class Body>
 void for_each_pack(size_t count, bool is_vectorized, const Body &body) {
     is_vectorized ? for_each(count / 4, InPacks<Quad, Body>{body})
@@ -31,13 +31,13 @@ struct ResultElements {
     Body body;
 };
 
-// Each element becomes body(its position), rounded.
+// Sets each element of `out` to body(position), rounded to the tensor's format.
 template <class Body>
 void fill(const Tensor &out, const Body &body) {
     for_each(out.count(), ResultElements<Body>{out.data, out.format, Positions(out.size), body});
 }
 
-// The value and the slope of any neuron. One copy serves a kernel, since most of the code is seldom run.
+// Returns a neuron's value and derivative. It is not inlined, because most of its code seldom runs.
 __device__ __noinline__ inline Pair any_neuron(uint32_t type, float a, float b, float c, float x) {
     return {neuron_value(type, a, b, c, x), neuron_derivative(type, a, b, c, x)};
 }
@@ -50,7 +50,7 @@ struct Neuron {
                                             : nullptr),
           channels(slopes ? given.slope_count : 1) {}
 
-    // The index is an element's, or its channel.
+    // Returns the value and the derivative. `index` is a channel or an element index; only PReLU needs it.
     __device__ Pair operator()(float x, size_t index) const {
         if (type == MPSNN_NEURON_NONE)
             return {x, 1};

@@ -1,12 +1,12 @@
-// With an image as a matrix X of pixels by channels, it is alpha X'X. For an incoming G the gradient is X
-// times alpha (G + G').
+// The Gram matrix, alpha X'X, where X is an image as a matrix of pixels by channels. For an incoming gradient
+// G, the gradient of X is alpha X (G + G').
 #include "cuda/gemm/gemm.cuh"
 
 namespace engine::cuda {
 
 namespace {
 
-// A product adds its terms one after another in float32, so a large image is taken in stretches.
+// A GEMM accumulates in float32, so a large image is multiplied in chunks, which are summed in double.
 constexpr size_t chunk_pixels = 2048, max_unchunked_pixels = 8 * chunk_pixels;
 
 void gram_in_chunks(const Tensor &x, float alpha, const Tensor out) {

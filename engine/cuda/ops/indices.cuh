@@ -1,12 +1,11 @@
-// How a thread finds its element, and reads several at once.
+// Index arithmetic for kernels: fast division, NHWC positions, and vector loads and stores.
 #pragma once
 
 #include "cuda/kernels.h"
 
 namespace engine::cuda {
 
-// A GPU has no instruction that divides, so this multiplies by the reciprocal (Granlund and Montgomery,
-// 1994).
+// GPUs cannot divide integers natively, so this multiplies by a reciprocal (Granlund and Montgomery, 1994).
 class Divisor {
 public:
     static constexpr size_t limit = size_t{1} << 31;
@@ -18,7 +17,7 @@ public:
             factor_ = static_cast<uint32_t>((((size_t{1} << shift_) - value) << 32) / value + 1);
     }
 
-    // Each returns the remainder, and leaves the quotient. For the first, both numbers are below the limit.
+    // Returns the remainder and leaves the quotient in `index`. Here both numbers must be below `limit`.
     __device__ uint32_t divmod(uint32_t &index) const {
         const uint32_t before = index;
         index = (static_cast<uint32_t>(uint64_t{index} * factor_ >> 32) + index) >> shift_;
@@ -47,7 +46,7 @@ struct Position {
     size_t image, y, x, channel;
 };
 
-// Of the elements of a dense batch.
+// Converts an element's index in a dense NHWC batch to its Position.
 struct Positions {
     explicit Positions(const mpsnn_size &size)
         : channels(size.channels), width(size.width), height(size.height) {}
@@ -59,7 +58,7 @@ struct Positions {
     Divisor channels, width, height;
 };
 
-// Neighbouring floats that one instruction moves.
+// Adjacent floats that one instruction loads or stores. A Quad is the equivalent of float4.
 template <size_t count>
 struct alignas(count * sizeof(float)) Pack {
     __device__ static Pack load(const float *from) { return *reinterpret_cast<const Pack *>(from); }
@@ -72,7 +71,7 @@ struct alignas(count * sizeof(float)) Pack {
 };
 using Quad = Pack<4>;
 
-// Whether arrays that start there can be taken in quads, when all their runs have a multiple of this length.
+// Whether arrays may be accessed as Quads, given their starts and a length that divides all their runs.
 template <class... Pointers>
 bool can_vectorize(size_t run, const Pointers *...starts) {
     return run % 4 == 0 && (... && (reinterpret_cast<uintptr_t>(starts) % sizeof(Quad) == 0));

@@ -1,11 +1,11 @@
-// The loss node, the YOLO loss and the forward loss.
+// The loss node, the YOLO loss, and the forward loss with its gradient.
 #include "cuda/ops/views.cuh"
 #include "formulas/yolo.h"
 
 namespace engine::cuda {
 namespace {
 
-// The sums of each image's terms, and its divisor.
+// The reduction of a loss. `sums` has two values for each image: the sum of its terms, and its divisor.
 struct Totals {
     __device__ double over_batch(size_t image, size_t which) const {
         if (!loss.reduce_across_batch)
@@ -16,7 +16,7 @@ struct Totals {
         return total;
     }
     __device__ double divisor(size_t image) const { return final_divisor(loss, over_batch(image, 1)); }
-    // Across a batch, the first image has it all.
+    // When the reduction spans the batch, the first image gets the whole loss and the others get 0.
     __device__ float value(size_t image) const {
         return loss.reduce_across_batch && image > 0 ? 0 : float(over_batch(image, 0) / divisor(image));
     }
@@ -27,7 +27,7 @@ struct Totals {
     mpsnn_loss loss;
 };
 
-// Both `terms` and `weights` may be null.
+// Fills `totals.sums`. Both `terms` and `weights` may be null.
 void reduce_terms(const Totals totals, const Tensor y, const float *terms, const float *weights) {
     if (!totals.reduces())
         return;
@@ -43,7 +43,7 @@ void reduce_terms(const Totals totals, const Tensor y, const float *terms, const
         });
 }
 
-// Slopes are rounded to the format, and terms are not.
+// Computes each element's loss term and, if asked, its gradient. Only the gradients are rounded to `format`.
 void evaluate(const mpsnn_loss loss, const Tensor y, const float *labels, const float *weights, float *terms,
               GradientOf operand, float *gradients, uint32_t format) {
     const Divisor pixels(y.size.width * y.size.height);
@@ -58,10 +58,10 @@ void evaluate(const mpsnn_loss loss, const Tensor y, const float *labels, const 
     });
 }
 
-// The labels states of one operation, with the channels that the prediction has.
+// The labels and weights of one operation's batch, as dense tensors with the prediction's channels.
 class LabelsBatch {
 public:
-    // An image without weights has this one, if another has any.
+    // `weight` fills in for an image that has no weights, when another image in the batch has some.
     LabelsBatch(const OpContext &context, float weight)
         : y_(context.sources[0]), states_(&context.run.labels[context.op.labels * y_.batch]),
           has_weights_(std::any_of(states_, states_ + y_.batch,
@@ -95,7 +95,7 @@ public:
             addresses.emplace_back(losses.back().data, i);
             max_elements = std::max(max_elements, elements(loss.size));
         }
-        // A state that is listed twice gets the first image's loss.
+        // A labels state that is listed twice gets the loss of its first image.
         std::sort(addresses.begin(), addresses.end());
         for (size_t i = 1; i < addresses.size(); i++)
             if (addresses[i].first == addresses[i - 1].first)
@@ -124,13 +124,13 @@ private:
 };
 
 struct Anchor {
-    size_t first;      // element
-    const float *size; // its width and height
+    size_t first;      // the index of the anchor's first element
+    const float *size; // the anchor box's width and height
     YoloRole role;
     float iou;
 };
 
-// Of the whole batch, cell by cell.
+// Indexes the anchors of the whole batch, grid cell by grid cell.
 struct Anchors {
     __device__ Anchor operator[](size_t cell) const {
         const size_t own = count.divmod(cell), start = cell * channels, at = start + own * per_anchor;
@@ -147,7 +147,7 @@ struct Anchors {
 
 } // namespace
 
-// The result is the gradient, without the reduction's divisor (graph question 23).
+// The result is the gradient. MPSCNNLossNode's reduction is taken to divide the loss but not the gradient.
 void run_loss(const OpContext &context) {
     const mpsnn_loss &loss = context.op.parameters.loss;
     const Tensor &y = context.sources[0];
@@ -213,7 +213,7 @@ void run_forward_loss(const OpContext &context) {
             return copy_rounded(terms, out.data, out.count(), out.format);
         return fill(out, [=] __device__(const Position &at) { return totals.value(at.image); });
     }
-    // The incoming gradient and the reduction's divisor (graph question 23) join each element's weight.
+    // This gradient is exact, so each weight is scaled by the incoming gradient and the reduction's divisor.
     reduce_terms(totals, y, nullptr, weights);
     const Workspace workspace(y.count());
     float *scaled_weights = workspace;

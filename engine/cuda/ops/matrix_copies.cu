@@ -4,7 +4,7 @@
 namespace engine::cuda {
 namespace {
 
-// The bits, whatever they stand for.
+// Copies an element's bits without converting them.
 __device__ void copy_element(const DeviceMatrix &from, size_t row, size_t column, const DeviceMatrix &to,
                              size_t down, size_t across) {
     if ((to.type & 0xFFFF) == 32)
@@ -34,10 +34,11 @@ void copy_rows(const MatrixView &source, const MatrixView &destination, bool add
     });
 }
 
-// Offsets and orders index the matrices as they are stored, and an order scatters (recurrent question 18).
+// Offsets index a matrix as it is stored, not as it is transposed. A permutation (`row_order`,
+// `column_order`) gives the destination of each row or column.
 void copy_matrices(const MatrixWork &w) {
     const bool transposes_result = w.kernel.transposes[1];
-    const size_t is_transposed = !!w.kernel.transposes[0] != transposes_result,
+    const size_t transposed = !!w.kernel.transposes[0] != transposes_result,
                  rows = transposes_result ? w.columns : w.rows,
                  columns = transposes_result ? w.rows : w.columns;
     const IndexVector offsets(w.offsets), row_order(w.row_order), column_order(w.column_order);
@@ -48,13 +49,11 @@ void copy_matrices(const MatrixWork &w) {
             const size_t j = across.divmod(i);
             const size_t top = offsets.at(4 * n + 2, to.rows - (row_order.entries ? 1 : rows)),
                          left = offsets.at(4 * n + 3, to.columns - (column_order.entries ? 1 : columns));
-            copy_element(from,
-                         offsets.at(4 * n, from.rows - (is_transposed ? columns : rows)) +
-                             (is_transposed ? j : i),
-                         offsets.at(4 * n + 1, from.columns - (is_transposed ? rows : columns)) +
-                             (is_transposed ? i : j),
-                         to, top + row_order.at(i, to.rows - top - 1, i),
-                         left + column_order.at(j, to.columns - left - 1, j));
+            copy_element(
+                from, offsets.at(4 * n, from.rows - (transposed ? columns : rows)) + (transposed ? j : i),
+                offsets.at(4 * n + 1, from.columns - (transposed ? rows : columns)) + (transposed ? i : j),
+                to, top + row_order.at(i, to.rows - top - 1, i),
+                left + column_order.at(j, to.columns - left - 1, j));
         });
     }
 }

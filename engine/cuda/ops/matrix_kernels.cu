@@ -1,4 +1,4 @@
-// The matrix kernels that compute. They work in float32, and convert other types on the way in and out.
+// The MPSMatrix kernels other than copies. They compute in float32, and convert operands of other types.
 #include "cuda/gemm/gemm.cuh"
 #include "cuda/ops/views.cuh"
 #include "formulas/soft_max.h"
@@ -6,21 +6,21 @@
 namespace engine::cuda {
 namespace {
 
-// The rows themselves if they are float32, and else a copy that is.
+bool is_float(const MatrixView &matrix) { return matrix.data_type == MPSNN_DATA_TYPE_FLOAT32; }
+
+// Returns the matrix itself if it is float32, or else a float32 copy.
 MatrixView as_floats(const MatrixView &rows) {
-    if (!rows || rows.data_type == MPSNN_DATA_TYPE_FLOAT32)
+    if (!rows || is_float(rows))
         return rows;
     const MatrixView floats = uninitialized_matrix(rows.rows, rows.columns);
     copy_rows(rows, floats);
     return floats;
 }
 
-// Calls body(floats), which become the result.
+// Calls body(floats) to fill a float32 matrix, which either is `result` or is then converted into it.
 template <class Body>
 void produce(const MatrixView &result, const Body &body) {
-    const MatrixView floats = result.data_type == MPSNN_DATA_TYPE_FLOAT32
-                                  ? result
-                                  : uninitialized_matrix(result.rows, result.columns);
+    const MatrixView floats = is_float(result) ? result : uninitialized_matrix(result.rows, result.columns);
     body(floats);
     if (floats.memory != result.memory)
         copy_rows(floats, result);
@@ -37,13 +37,13 @@ struct FillEntries {
     Body body;
 };
 
-// Each entry becomes body(row, column).
+// Sets each entry of `result` to body(row, column).
 template <class Body>
 void fill_rows(const MatrixView &result, const Body &body) {
     for_each(result.rows * result.columns, FillEntries<Body>{DeviceMatrix(result), result.columns, body});
 }
 
-// neuron(alpha * x + bias)
+// Returns the value and the derivative of neuron(alpha * x + bias).
 struct Activation {
     Activation(const MatrixWork &w, float its_alpha) : neuron(w.neuron), bias(w.bias), alpha(its_alpha) {}
     __device__ Pair operator()(float x, size_t column) const {
@@ -63,16 +63,16 @@ void activate(const MatrixWork &w, const MatrixView &source, const MatrixView &r
     });
 }
 
-// The sizes of the factors follow from the result's and the depth.
-void multiply_matrices(const MatrixView &left, bool transposes_left, const MatrixView &right,
-                       bool transposes_right, size_t depth, const MatrixView &c, const Epilogue &epilogue) {
-    const MatrixView a = as_floats(transposes_left ? left.top_left(depth, c.rows)
-                                                   : left.top_left(c.rows, depth)),
-                     b = as_floats(transposes_right ? right.top_left(c.columns, depth)
-                                                    : right.top_left(depth, c.columns));
+// The sizes of the operands follow from `depth` and the size of the result `c`.
+void multiply_matrices(const MatrixView &left, bool transposes_a, const MatrixView &right, bool transposes_b,
+                       size_t depth, const MatrixView &c, const Epilogue &epilogue) {
+    const MatrixView a = as_floats(transposes_a ? left.top_left(depth, c.rows)
+                                                : left.top_left(c.rows, depth)),
+                     b = as_floats(transposes_b ? right.top_left(c.columns, depth)
+                                                : right.top_left(depth, c.columns));
     run_gemm({1, c.rows, c.columns, depth, Strided::plain(c.at(0), c.stride()), epilogue},
-             Strided::plain(a.at(0), a.stride()), transposes_left, Strided::plain(b.at(0), b.stride()),
-             transposes_right);
+             Strided::plain(a.at(0), a.stride()), transposes_a, Strided::plain(b.at(0), b.stride()),
+             transposes_b);
 }
 
 void multiplication(const MatrixWork &w) {
@@ -80,8 +80,7 @@ void multiplication(const MatrixWork &w) {
     epilogue.alpha = float(w.kernel.alpha);
     epilogue.addend_scale = float(w.kernel.beta);
     MatrixView left = w.sources[0], right = w.sources[1], result = w.results[0].top_left(w.rows, w.columns);
-    const auto is_float = [](const MatrixView &r) { return r.data_type == MPSNN_DATA_TYPE_FLOAT32; };
-    if (is_float(left) && is_float(right) && is_float(result)) { // the whole batch at once
+    if (is_float(left) && is_float(right) && is_float(result)) { // one batched GEMM does all the matrices
         const auto all = [](const MatrixView &r, size_t step) {
             return Strided::plain(r.at(0), r.stride(), step / sizeof(float));
         };
@@ -104,9 +103,9 @@ void multiplication(const MatrixWork &w) {
     }
 }
 
-// result = neuron(alpha * left right + bias)
-void fully_connected(const MatrixWork &w, const MatrixView &left, bool transposes_left,
-                     const MatrixView &right, bool transposes_right, size_t depth, const MatrixView &result) {
+// result = neuron(alpha * left * right + bias)
+void fully_connected(const MatrixWork &w, const MatrixView &left, bool transposes_a, const MatrixView &right,
+                     bool transposes_b, size_t depth, const MatrixView &result) {
     const MatrixView bias = as_floats(w.bias.top_left(1, result.columns));
     const bool has_neuron = w.neuron.type != MPSNN_NEURON_NONE;
     produce(result, [&](const MatrixView &y) {
@@ -115,7 +114,7 @@ void fully_connected(const MatrixWork &w, const MatrixView &left, bool transpose
             epilogue.alpha = w.alpha;
             epilogue.biases = bias.at(0);
         }
-        multiply_matrices(left, transposes_left, right, transposes_right, depth, y, epilogue);
+        multiply_matrices(left, transposes_a, right, transposes_b, depth, y, epilogue);
         if (has_neuron)
             activate(w, y, y);
     });
@@ -130,7 +129,7 @@ void sum_for_biases(const MatrixWork &w, const MatrixView &gradient) {
         sum_rows(gradient, {}, w.bias_gradient);
 }
 
-// Every gradient overwrites its results (recurrent question 16).
+// The matrix gradient kernels overwrite their results; they do not accumulate.
 void fully_connected_gradient(const MatrixWork &w) {
     const MatrixView dy = as_floats(submatrix(w, w.sources[0]));
     if (w.for_weights)
@@ -174,18 +173,18 @@ void sum(const MatrixWork &w) {
     const DeviceMatrix *terms =
         recorder().constants(std::vector<DeviceMatrix>(w.sources.begin(), w.sources.end()));
     const size_t count = w.sources.size(), rows = w.rows, columns = w.columns,
-                 is_transposed = w.kernel.transposes[0];
+                 transposed = w.kernel.transposes[0];
     const float *scales = w.scales.at(0);
     const IndexVector offsets(w.offsets);
     const Activation activation(w, 1);
-    fill_rows(is_transposed ? w.results[0].top_left(columns, rows) : submatrix(w, w.results[0]),
+    fill_rows(transposed ? w.results[0].top_left(columns, rows) : submatrix(w, w.results[0]),
               [=] __device__(size_t down, size_t across) {
                   const float total = sum_of(count, [&](size_t i) {
                       return (scales ? scales[i] : 1) *
                              terms[i].load(offsets.at(2 * i, terms[i].rows - rows) +
-                                               (is_transposed ? across : down),
+                                               (transposed ? across : down),
                                            offsets.at(2 * i + 1, terms[i].columns - columns) +
-                                               (is_transposed ? down : across));
+                                               (transposed ? down : across));
                   });
                   return activation(total, across).first;
               });

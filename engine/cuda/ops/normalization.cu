@@ -1,16 +1,16 @@
-// Batch, instance and group normalization, for nodes and for the kernels that meet in their states. Either
-// direction sums over the pixels of each channel, settles that channel's terms, and maps every value with
-// them. A set is the pixels that share statistics: the batch, or one image.
+// Batch, instance and group normalization, as graph nodes and as stand-alone kernels. Forward and backward
+// both sum over each channel's pixels, derive an affine map from the sums, and apply it to every value.
 #include "cuda/ops/elementwise.cuh"
 #include "formulas/statistics.h"
 
 namespace engine::cuda {
 namespace {
 
+// The pixels that share statistics: the whole batch for batch normalization, or else one image.
 struct PixelSet {
-    double *moments; // as Moments has them
+    double *moments; // laid out as in Moments: means, variances, and two sums
     float *parts[MPSNN_STATE_PART_COUNT];
-    double before, count; // of the pixels that were measured earlier, and with these
+    double before, count; // pixels measured by earlier encodes, and the total including this one
     double epsilon;
 };
 
@@ -25,7 +25,7 @@ struct AffineTerms {
     size_t channels;
 };
 
-// One group's means, variances and two sums, in memory or in registers.
+// Points to one channel group's means, variances and two sums, in memory or in registers.
 struct GroupMoments {
     __device__ Statistics statistics(size_t size, double epsilon) const {
         return {moments, moments + step, {0, size}, size, float(epsilon)};
@@ -37,7 +37,8 @@ struct GroupMoments {
     size_t step;
 };
 
-// What happens to one group of one set between the two sweeps. The group has `size` channels from `first` on.
+// The arguments of a forward or backward pass, and its middle stage, which turns the sums of one group of one
+// set into statistics and affine terms. The group is `size` channels that begin at `first`.
 struct NormalizationPass {
     __device__ static float *part(const PixelSet &set, size_t which, size_t first) {
         return set.parts[which] ? set.parts[which] + first : nullptr;
@@ -63,7 +64,7 @@ struct NormalizationPass {
         }
         if (normalizes)
             total.set_forward_terms(terms.of(index, first), gamma + first, beta + first);
-        // Copies, because an update replaces the layer's values.
+        // The state keeps copies of gamma and beta, because an update replaces the layer's values.
         for (size_t c = first; normalizes && set.parts[MPSNN_PART_WEIGHTS] && c < first + size; c++) {
             set.parts[MPSNN_PART_WEIGHTS][c] = gamma[c];
             set.parts[MPSNN_PART_BIASES][c] = beta[c];
@@ -92,20 +93,20 @@ struct NormalizationPass {
     }
 
     const PixelSet *sets;
-    size_t set_count, channels, pixels, group; // the pixels of one set
+    size_t set_count, channels, pixels, group; // `pixels` is for one set, `group` is channels in a group
     double *new_moments;                       // the moments of this encode alone
     AffineTerms terms;
-    const float *gamma, *beta, *means, *variances; // the layer's, if they are wanted
+    const float *gamma, *beta, *means, *variances; // the layer's values, or null if not needed
     uint32_t is_gradient, accumulates, normalizes, exports_gradients;
 };
 
-// The incoming gradient counts as 0 where the forward terms, if there are any, map x below the limit.
+// A fused ReLU gradient: dy counts as 0 where the forward `terms`, if any, map x below the threshold.
 struct ReluGradient {
     AffineTerms terms;
     double threshold;
 };
 
-// A product, as in the ReLU's own gradient, so that NaN passes.
+// Multiplies dy by 0, as the unfused ReLU gradient does, so that a NaN propagates.
 __device__ float relu_gradient(float dy, float x, float centre, float scale, float offset, float threshold) {
     return (x - centre) * scale + offset < threshold ? dy * 0 : dy;
 }
@@ -125,7 +126,7 @@ struct Channel {
     float centre, relu[3];
 };
 
-// A channel that is a group by itself is settled at once, in registers.
+// The first stage. If each group is a single channel, it also runs the middle stage, in registers.
 template <bool is_gradient>
 void sum_moments(const NormalizationPass s, const float *x, const float *dy, const ReluGradient relu,
                  const size_t continues) {
@@ -146,7 +147,7 @@ void sum_moments(const NormalizationPass s, const float *x, const float *dy, con
         [=] __device__(const Channel &channel, size_t pixel) {
             const size_t i = channel.start + pixel * s.channels;
             const float value = x[i], deviation = value - channel.centre;
-            // Without a gate its terms are zeros, which pass everything.
+            // Without a fused ReLU, `channel.relu` and the threshold are zeros, which let every dy through.
             const float term = is_gradient ? relu_gradient(dy[i], value, channel.relu[0], channel.relu[1],
                                                            channel.relu[2], float(relu.threshold))
                                            : deviation;
@@ -161,8 +162,7 @@ void sum_moments(const NormalizationPass s, const float *x, const float *dy, con
             for (size_t i = 0; i < 4; i++)
                 all[i] = set.moments[i * s.channels + c];
             if (is_gradient) {
-                second +=
-                    (float(all[0]) - all[0]) * first; // from the centre as float32 has it to the true one
+                second += (float(all[0]) - all[0]) * first; // undoes the rounding of the mean to float32
                 all[2] = first + (continues ? all[2] : 0);
                 all[3] = second + (continues ? all[3] : 0);
             }
@@ -202,7 +202,7 @@ void apply_affine(const NormalizationPass &s, const float *x, const float *dy, c
             const auto dy_centre = dy ? pack.load(terms.dy_centre + c) : pack,
                        dy_scale = dy ? pack.load(terms.dy_scale + c) : pack;
             for (size_t lane = 0; lane < pack.size; lane++) {
-                // A gradient under stored statistics must not see an infinite source.
+                // With stored statistics the scale is 0, and an infinite x must not make the gradient NaN.
                 const float source = dy && scale[lane] == 0 ? 0 : values[lane];
                 const float value = (source - centre[lane]) * scale[lane] + offset[lane];
                 pack[lane] =
@@ -239,7 +239,7 @@ void bind_layer(NormalizationPass &s, const LayerWeights &layer) {
     s.variances = layer.variance->floats();
 }
 
-// Both directions share the forward operation's record.
+// A graph node. The forward operation and its gradient share one SavedForBackward.
 void run_in_graph(const OpContext &context, NormalizationPass s) {
     const LayerWeights &forward = context.ir.layers[context.ir.ops[context.forward].layer];
     SavedForBackward &saved = *context.saved;
@@ -278,7 +278,7 @@ void reconcile(const NormalizationPass s) {
     });
 }
 
-// The gradient before the fused neuron, whose source is worked out again.
+// Backpropagates dy through the fused neuron into `to`. It first recomputes the neuron's input.
 void neuron_gradient(const OpContext &context, const NormalizationPass s, float *to) {
     for_each_group(s, [=] __device__(size_t index, size_t first) {
         const PixelSet &set = s.sets[index];
@@ -292,8 +292,8 @@ void neuron_gradient(const OpContext &context, const NormalizationPass s, float 
     apply_neuron(*context.step.neuron, to, context.sources[0].data, values);
 }
 
-// An instance or a group normalization measures and maps in one encode, and a batch normalization has a
-// kernel for each, in both directions.
+// A stand-alone kernel, which keeps its moments in states. Instance and group normalization measure and
+// normalize in one encode. Batch normalization has a separate kernel for each, forward and backward.
 void run_standalone(const OpContext &context, NormalizationPass s) {
     const LayerWeights *layer =
         s.is_gradient || context.op.layer == MPSNN_NO_INDEX ? nullptr : &context.ir.layers[context.op.layer];

@@ -1,4 +1,4 @@
-// Kernels that work on the rows of matrices and vectors: the optimizers and the random fills.
+// The optimizer updates and the random fills, which both work on matrices and vectors.
 #include "cuda/ops/views.cuh"
 #include "formulas/optimizer.h"
 #include "formulas/random.h"
@@ -70,15 +70,15 @@ struct alignas(16) Update {
 
     OptimizerStep step;
     Operand gradient, values, momentum, velocity, maximum, result;
-    std::array<WeightCopy, 2> copies; // a forward layer's, and its gradient's
+    std::array<WeightCopy, 2> copies; // fused copies of the new weights, for a layer and its gradient
     Divisor columns;
     size_t count, first_chunk, is_vectorized;
 };
 
-// A network has dozens of updates, most of them tiny.
+// A network has dozens of optimizer updates, most of them tiny, so they share one launch.
 class UpdateBatch final : public LaunchBatch {
 public:
-    static constexpr size_t chunk = 1024; // threads
+    static constexpr size_t chunk = 1024; // each update gets a multiple of this many threads
 
     void add(std::pair<Update, OptimizerWork> entry) {
         entry.first.first_chunk = owners_.size();
@@ -101,7 +101,7 @@ public:
 
 private:
     std::vector<Update> updates_;
-    std::vector<uint32_t> owners_; // of each chunk
+    std::vector<uint32_t> owners_; // for each chunk, the index of its update
     std::vector<OptimizerWork> keep_alive_;
 };
 

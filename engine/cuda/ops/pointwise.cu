@@ -7,7 +7,7 @@
 namespace engine::cuda {
 namespace {
 
-// A source of arithmetic, seen at the size of the result.
+// An operand of an arithmetic operation, broadcast to the size of the result.
 struct Operand {
     Operand(const Tensor &source, const mpsnn_size &strides)
         : data(source.data), image(source.per_image()),
@@ -41,7 +41,7 @@ void combine(uint32_t kind, const Arithmetic settings, const Operand x, const Op
                   });
 }
 
-// At the size of the forward result.
+// The gradient at the size of the forward result, before it is summed over any broadcast axes.
 void unsummed_gradient(const OpContext &context, const Tensor &out) {
     const Tensor &dy = context.sources[0];
     const mpsnn_arithmetic &settings = context.op.parameters.arithmetic;
@@ -103,7 +103,7 @@ void run_dropout(const OpContext &context) {
     const uint32_t node = context.forward;
     const bool draws = !context.op.is_gradient;
     const uint64_t *first_image = recorder().constants(&context.run.first_image, 1);
-    // A kernel's states may reach the gradient in any order, so each holds its mask.
+    // A stand-alone kernel's states may reach the gradient in any order, so each state stores its mask.
     std::vector<float *> held;
     for (const State &state : context.run.states)
         held.push_back(draws ? state.mask->floats_to_overwrite() : state.mask->floats());
@@ -114,7 +114,7 @@ void run_dropout(const OpContext &context) {
                              at.channel * stride.channels;
         const bool keeps = masks && !draws ? masks[at.image][index] != 0
                                            : DropoutMask(dropout, node, *first_image + at.image).keeps(index);
-        if (masks && draws) // the elements that share it all write the same
+        if (masks && draws) // elements that share a mask entry all write the same value
             masks[at.image][index] = keeps;
         return keeps ? x.pixel(at.image, at.x, at.y)[at.channel] * scale : 0.0f;
     });

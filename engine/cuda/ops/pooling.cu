@@ -1,5 +1,5 @@
-// Pooling. Its gradient first finds what each window owes, and then each pixel of the source collects from
-// its windows, so that no two threads add to one place.
+// Pooling and its gradient. The gradient needs no atomics: one kernel computes a term for each window, and in
+// a second each source pixel sums the terms of the windows that read it.
 #include "formulas/pooling.h"
 
 #include "cuda/ops/elementwise.cuh"
@@ -14,7 +14,7 @@ __device__ Floats rectified(Floats x, float floor) {
     return x;
 }
 
-// `source` is a channel of an image's first pixel.
+// Pools one window. `source` points to a channel of the image's first pixel.
 template <bool is_long, class Floats>
 __device__ Floats pool(uint32_t kind, const PoolingWindow &window, const float *source, Floats out) {
     double totals[Floats::size] = {};
@@ -27,7 +27,7 @@ __device__ Floats pool(uint32_t kind, const PoolingWindow &window, const float *
             for (size_t lane = 0; lane < out.size; lane++)
                 if (kind != MPSNN_POOLING_MAX)
                     out[lane] += kind == MPSNN_POOLING_AVERAGE ? x[lane] : x[lane] * x[lane];
-                else if (x[lane] != x[lane] || x[lane] > out[lane]) // a NaN wins
+                else if (x[lane] != x[lane] || x[lane] > out[lane]) // NaN propagates
                     out[lane] = x[lane];
             if (is_long && ++summed % float_sum_terms == 0)
                 for (size_t lane = 0; lane < out.size; lane++) {
@@ -43,8 +43,8 @@ __device__ Floats pool(uint32_t kind, const PoolingWindow &window, const float *
     return out;
 }
 
-// The bits of each lane count the pixel that takes a maximum's gradient from 1, or are 0. See graph
-// question 7.
+// Finds the pixel that gets a max pooling's gradient: the first maximum or NaN in row order. Each lane's bits
+// hold that pixel's index plus 1, or 0 if a zero outside the image comes first.
 template <class Floats>
 __device__ Floats argmax(const PoolingWindow &window, const float *source, const Floats &pooled) {
     Floats found{};
@@ -60,7 +60,7 @@ __device__ Floats argmax(const PoolingWindow &window, const float *source, const
     return found;
 }
 
-// For each position of the source on one axis, the windows that read it and how often.
+// For each source position on one axis, lists the windows that read it and how many times each does.
 AxisMap windows_of(const PoolingShape &s, bool is_down) {
     const mpsnn_window &k = s.geometry.window;
     const size_t extent = is_down ? s.source.height : s.source.width;

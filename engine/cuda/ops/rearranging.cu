@@ -1,10 +1,10 @@
-// Operations that only move values: to and from images, cutouts, pads and concatenation.
+// Operations that only move values: image loads and stores, gather, scatter-add, reshape, pad, concatenation.
 #include "cuda/ops/views.cuh"
 
 namespace engine::cuda {
 namespace {
 
-// For each position of the image, the positions of the walk that read it. The first `skipped` have none.
+// For each position of the image, lists the gathered positions that read it. The first `skipped` have none.
 AxisMap inverse_map(const GatherAxis &indices, size_t extent, size_t skipped = 0) {
     AxisMap map;
     if (indices.is_whole() && indices.count == extent && skipped == 0)
@@ -73,7 +73,7 @@ void run_pad(const OpContext &context) {
 void run_concatenation(const OpContext &context) {
     const Tensor out = context.result;
     size_t first = 0;
-    if (context.op.is_gradient) { // it has zeros where the source was cut
+    if (context.op.is_gradient) { // where the forward pass cropped a source, its gradient is zero
         const Tensor &dy = context.sources[0];
         for (size_t i = 0; i < context.op.operand; i++)
             first += mpsnn_padded_channels(context.forward_sizes[i].channels);

@@ -1,4 +1,4 @@
-// Reductions along an axis or over a window, and the dot products of pixels.
+// Reductions along an axis, weighted reductions, correlation and local normalization.
 #include "cuda/ops/elementwise.cuh"
 #include "formulas/local_normalization.h"
 #include "formulas/reduction.h"
@@ -111,7 +111,8 @@ void run_local_normalization(const OpContext &context) {
             return formula.value(x.pixel(at.image, at.x, at.y)[at.channel],
                                  windows.means(at.image, at.x, at.y, at.channel, Powers{x.data}));
         });
-    // First each window's gradients for its two means, and then what each element gets from them.
+    // The first kernel computes the gradients of each window's two means. The second passes them on to the
+    // elements that the window read.
     const Workspace workspace(2 * out.count());
     float *for_means = workspace;
     const float *dy = context.sources[0].data;

@@ -1,11 +1,11 @@
-// Upsampling, scaling, and samples at any places.
+// Upsampling, scaling, crop-and-resize and grid sampling.
 #include "cuda/ops/elementwise.cuh"
 #include "formulas/bilinear.h"
 
 namespace engine::cuda {
 namespace {
 
-// `from` is [outer][extent][inner], and `to` is the same with the map's size in the middle.
+// Resamples one axis. `from` is [outer][extent][inner], and `to` is [outer][map.size()][inner].
 void apply_map(const AxisMap &map, const float *from, size_t outer, size_t extent, size_t inner, float *to,
                uint32_t format) {
     const AxisMap::Tap *taps = recorder().constants(map.taps());
@@ -29,7 +29,7 @@ void apply_maps(const AxisMaps &maps, const Tensor &from, const Tensor &to) {
     AxisMaps::Extents now = AxisMaps::extents(from.size);
     std::vector<size_t> axes;
     for (size_t axis = 0; axis < AxisMaps::AxisCount; axis++)
-        if (maps.axes[axis].size() > 0) // those that shrink the image go first
+        if (maps.axes[axis].size() > 0) // axes that shrink the image go first
             axes.insert(maps.axes[axis].size() < now[axis] ? axes.begin() : axes.end(), axis);
     if (axes.empty())
         return copy_rounded(from.data, to.data, to.count(), to.format);

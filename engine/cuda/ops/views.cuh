@@ -1,11 +1,11 @@
-// Images and matrices as they are stored, for kernels that convert.
+// Views through which kernels read and write images and matrices in their stored formats.
 #pragma once
 
 #include "cuda/ops/elementwise.cuh"
 
 namespace engine::cuda {
 
-// One image of an MPSImage, from one of its channels on. See Image.
+// One image of an MPSImage, starting at `first_channel`. Image describes the storage layout.
 struct ImageView {
     ImageView() = default;
     ImageView(const Image &image, size_t index, size_t first_channel = 0)
@@ -17,7 +17,7 @@ struct ImageView {
         first_lane %= lanes;
     }
 
-    // -1 for a lane of a view that lies beyond the stored channels.
+    // Returns -1 for a channel that exists only as padding of the stored channels.
     __device__ int64_t index_of(size_t x, size_t y, size_t channel) const {
         for (channel += first_lane; channel >= lanes; channel -= lanes)
             y += size.height;
@@ -93,14 +93,13 @@ struct DeviceMatrix {
     size_t rows = 0, columns = 0, row_bytes = 0, type = 0;
 };
 
-// A vector of rows or columns, which the core cannot always check.
+// A vector of row or column indices. The core cannot always check them, so the kernel does.
 struct IndexVector {
     explicit IndexVector(const MatrixView &vector)
         : entries(reinterpret_cast<const uint32_t *>(vector.address(0))),
           index_error_flag(recorder().index_error_flag()) {}
 
-    // An entry above the highest fails the command buffer, and counts as 0. Without a vector it is
-    // `otherwise`.
+    // An entry above `highest` fails the command buffer and counts as 0. With no vector, returns `otherwise`.
     __device__ size_t at(size_t index, size_t highest, size_t otherwise = 0) const {
         if (!entries)
             return otherwise;

@@ -1,4 +1,5 @@
-// What one unit of one sequence does in a phase of a step, apart from its products.
+// The elementwise part of a recurrent step: how one thread loads, updates and stores one hidden unit of one
+// sequence. ops/tape.h describes the planes, and schedule.h the phases.
 #pragma once
 
 #include "cuda/ops/elementwise.cuh"
@@ -7,25 +8,24 @@
 
 namespace engine::cuda {
 
-// Matrices are packed in slices of this many units, with their terms padded to a multiple of it.
+// The recurrent matrices are packed in slices of this many units, and K is padded to a multiple of it.
 constexpr unsigned slice_units = 32;
 
-// One step's rows.
+// Where one time step's data lies. It has a row for each sequence.
 struct StepRows {
     __device__ float *at(size_t plane, size_t row, size_t pitch) const {
         return planes + plane * plane_floats + row * pitch;
     }
 
-    float *planes;   // what the pass writes: the tape, or the gradients of the sums
-    float *tape;     // of the gradient pass
-    float *external; // the destination, if any, or the incoming gradient
+    float *planes;   // what the pass writes: the tape, or the gradients of the gates' sums
+    float *tape;     // the forward pass's tape, in the backward pass
+    float *external; // the destination (if any) going forward, or the incoming gradient going backward
     size_t plane_floats, tape_plane_floats, external_stride, rows;
 };
 
 struct CellParameters {
-    __device__ bool has_full_memory(size_t) const {
-        return candidate_has_memory;
-    } // only a GRU's is asked for
+    // The cell stages ask this only about a GRU's candidate gate.
+    __device__ bool has_full_memory(size_t) const { return candidate_has_memory; }
 
     Neuron neurons[4], cell_to_output;
     const float *diagonals[4];
@@ -33,13 +33,13 @@ struct CellParameters {
     uint16_t flips, candidate_has_memory;
 };
 
-// Of an LSTM's gate or of a GRU's.
+// The standard activation of a gate of an LSTM or a GRU.
 constexpr uint32_t standard_neuron(size_t gate) {
     return gate == CellGate ? MPSNN_NEURON_TANH : MPSNN_NEURON_SIGMOID;
 }
 static_assert(size_t{CellGate} == CandidateGate);
 
-// One unit of one sequence, in registers.
+// What formulas/cell_stages.inc works on. On a GPU it is one unit of one sequence, held in registers.
 constexpr size_t segment_units = 1;
 struct CellSegment {
     __device__ float *saved(size_t plane) const { return tape + plane; }
@@ -74,14 +74,15 @@ struct CellSegment {
 #undef FOR_EACH_UNIT
 #undef CELL_STAGE
 
+// The arguments of a forward or backward pass over all time steps.
 template <bool is_gradient>
 struct RnnPass {
-    // What a phase reads of its own unit, which it can ask for before its products.
+    // The values that a phase reads for its own unit. They can be loaded before the phase's matmuls.
     struct Unit {
         float planes[max_planes], tape[max_planes], carried, external;
     };
 
-    // The schedule is a parameter so that a kernel can give one that is known when it is compiled.
+    // The schedule is a parameter so that a kernel can pass a compile-time constant.
     __device__ __forceinline__ Unit fetch(const Schedule &s, const Phase &phase, const StepRows &now,
                                           size_t row, size_t unit) const {
         Unit state{};
@@ -101,6 +102,7 @@ struct RnnPass {
         return row < previous.rows ? previous.at(s.carried_plane, row, pitch)[unit] : 0;
     }
 
+    // Adds the phase's matmul sums to the unit's planes, and applies the phase's stages.
     __device__ __forceinline__ void advance(const Phase &phase, size_t unit, Unit &state,
                                             const float (&sums)[max_sums], bool is_standard = false) const {
 #pragma unroll
@@ -155,12 +157,11 @@ struct RnnPass {
     }
 
     MPSNN_HOST_DEVICE size_t slices() const { return (units + slice_units - 1) / slice_units; }
-    MPSNN_HOST_DEVICE size_t slice_floats() const {
-        return slices() * slice_units * slice_units;
-    } // of one matrix
+    // The size of one slice of one matrix.
+    MPSNN_HOST_DEVICE size_t slice_floats() const { return slices() * slice_units * slice_units; }
 
-    const StepRows *steps; // in the order of the pass, after what it starts from
-    const float *matrices; // by slice, matrix, term and unit
+    const StepRows *steps; // the initial state, and then the steps in the order of the pass
+    const float *matrices; // [slice][matrix][k][unit]
     size_t step_count, max_rows, units, pitch, adds;
     Schedule schedule;
     CellParameters cell;

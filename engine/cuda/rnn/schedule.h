@@ -1,5 +1,5 @@
-// The phases of a recurrent step. Each has products of square matrices with rows that earlier phases wrote,
-// and then some stages of the cell on each unit.
+// Divides a recurrent time step into phases, with a barrier after each. A phase multiplies earlier results by
+// the recurrent matrices, and then applies some of the cell's elementwise stages to each unit.
 #pragma once
 
 #include "ops/tape.h"
@@ -8,9 +8,9 @@ namespace engine::cuda {
 
 constexpr unsigned max_planes = gru::Planes, max_sums = 4, max_matmuls = 8;
 
-// Which square matrices a cell has. They are numbered in the order of `has`.
+// Which square (recurrent and full peephole) matrices a cell has. They are indexed in the order of `has`.
 struct CellStructure {
-    // With recurrent weights for every gate, and no others.
+    // A cell with recurrent weights for every gate, and no other square matrices.
     static constexpr CellStructure standard(uint32_t kind) {
         CellStructure structure{kind, {}};
         for (size_t gate = 0; gate < structure.gates(); gate++)
@@ -33,13 +33,13 @@ struct CellStructure {
 struct Phase {
     struct Matmul {
         uint8_t matrix, plane;
-        uint8_t reads_previous; // the step that the pass did before, and else this one
+        uint8_t reads_previous; // whether the operand is from the pass's previous step or from this one
     };
 
     constexpr bool has(Stage stage) const { return stages >> unsigned(stage) & 1; }
     constexpr unsigned matmul_count() const { return starts[sum_count]; }
 
-    // Sum i has the products from starts[i] to starts[i + 1], and is added to plane targets[i].
+    // Sum i adds up the matmuls from starts[i] to starts[i + 1], and is added to plane targets[i].
     Matmul matmuls[max_matmuls];
     uint8_t starts[max_sums + 1], targets[max_sums], sum_count;
     uint16_t stages, is_first, is_last;
@@ -66,7 +66,7 @@ struct Schedule {
 
     Phase phases[3];
     uint8_t phase_count, matrix_count, gates;
-    uint8_t planes, tape_planes; // the first are those that the pass writes
+    uint8_t planes, tape_planes; // `planes` counts those that this pass writes
     uint8_t carried_plane, unused[2];
 
 private:
@@ -77,7 +77,7 @@ private:
         p.starts[p.sum_count + 1] = p.starts[p.sum_count];
         p.sum_count++;
     }
-    // Unless the cell lacks that matrix.
+    // Does nothing if the cell lacks that matrix.
     constexpr void add_matmul(const CellStructure &structure, size_t gate, size_t part, size_t plane,
                               bool reads_previous) {
         if (Phase &p = last(); structure.has[gate][part])
@@ -101,7 +101,7 @@ private:
                 add_matmul(structure, gate, MPSNN_MEMORY_WEIGHTS, lstm::Memory, true);
             }
             add_stage(Stage::LstmMemory);
-            if (structure.has[OutputGate][MPSNN_MEMORY_WEIGHTS]) // this one sees the new memory
+            if (structure.has[OutputGate][MPSNN_MEMORY_WEIGHTS]) // this peephole reads the new cell state
                 phase_count++;
             begin_gate(structure, OutputGate);
             add_matmul(structure, OutputGate, MPSNN_MEMORY_WEIGHTS, lstm::Memory, false);
@@ -118,7 +118,7 @@ private:
         }
     }
 
-    // A phase for the full peepholes of these gates, if they have any.
+    // Adds a phase that backpropagates through these gates' full peephole matrices, if they have any.
     constexpr void add_peephole_phase(const CellStructure &structure, Range peephole_gates) {
         bool is_first = true;
         for (size_t gate = peephole_gates.begin; gate < peephole_gates.end; gate++) {
@@ -133,7 +133,7 @@ private:
 
     constexpr void plan_backward(const CellStructure &structure) {
         const bool is_lstm = structure.kind == MPSNN_CELL_LSTM, is_gru = structure.kind == MPSNN_CELL_GRU;
-        begin_sum(is_lstm ? size_t{OutputGate} : is_gru ? gates : 0); // the output's gradient arrives there
+        begin_sum(is_lstm ? size_t{OutputGate} : is_gru ? gates : 0); // the plane for the output's gradient
         for (size_t gate = 0; gate < (is_gru ? size_t{CandidateGate} : gates); gate++)
             add_matmul(structure, gate, MPSNN_RECURRENT_WEIGHTS, gate, true);
         add_stage(is_lstm  ? Stage::LstmOutputGradient

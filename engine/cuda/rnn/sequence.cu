@@ -1,4 +1,5 @@
-// Both passes over a recurrent sequence: one product for the inputs of all steps, and then the steps' phases.
+// The forward and backward passes of a recurrent layer. One GEMM projects the inputs of all time steps, and
+// run_rnn_pass() then runs the steps.
 #include "cuda/gemm/gemm.cuh"
 #include "cuda/ops/views.cuh"
 #include "rnn_kernels.cuh"
@@ -6,13 +7,13 @@
 namespace engine::cuda {
 namespace {
 
-// The rows of one step in a matrix of their own, and where they start among those of all steps.
+// One step's matrix. `first` is where its rows start in the concatenation of all steps.
 struct RowBlock {
     float *data; // null for zeros
     size_t stride, first, rows;
 };
 
-// Between the pieces and the rows of `all`, in either direction.
+// Concatenates the rows of the chunks into `all` if `gathers` is set, or else copies `all` out to the chunks.
 void copy_chunks(const std::vector<MatrixView> &chunks, const MatrixView &all, size_t gathers) {
     std::vector<RowBlock> list;
     size_t first = 0, max_rows = 0;
@@ -52,8 +53,8 @@ MatrixView gather_rows(const std::vector<MatrixView> &chunks, size_t columns) {
     return all;
 }
 
-// A cell's weights in float32: its square matrices as SequencePass wants them, and then the input weights and
-// the biases of one gate after another, with zeros for those that are absent.
+// A cell's weights in float32: the square matrices in RnnPass's layout, then each gate's input weights, then
+// each gate's biases. Absent input weights and biases are zeros.
 struct PackedCell {
     PackedCell(const Cell &cell, const CellWeights &weights, bool for_gradient) : structure{cell.kind, {}} {
         for (size_t gate = 0; gate < cell.gates; gate++) {
@@ -105,7 +106,7 @@ struct PackedCell {
     const float *input_weights = nullptr, *biases = nullptr;
 };
 
-// `steps` are in the order of the pass, after what it starts from.
+// `steps` holds the initial state, and then the steps in the order of the pass.
 template <bool is_gradient>
 void run_steps(const Cell &cell, const CellWeights &weights, const PackedCell &packed,
                const PlaneBuffer &records, const std::vector<StepRows> &steps, bool adds) {
@@ -131,7 +132,7 @@ void run_steps(const Cell &cell, const CellWeights &weights, const PackedCell &p
     run_rnn_pass(packed.structure, pass);
 }
 
-// Starts every gate's sum with its bias and its input product, for all steps at once.
+// Initializes every gate's sum to its bias plus the input times its weights, for all steps at once.
 void project_inputs(const Cell &cell, const PackedCell &packed, const MatrixView &x, const Tape &tape) {
     const Strided sums = Strided::plain(tape.at(1, 0), tape.pitch, tape.plane_floats),
                   inputs = Strided::plain(x.at(0), x.stride());
@@ -178,7 +179,7 @@ private:
         run_steps<true>(cell_, args_.weights, packed_, sums_, steps, false);
     }
 
-    // The planes of some gates side by side.
+    // A matrix whose columns are the planes of the gates from `first_gate` on, side by side.
     Strided gates_of(size_t record, size_t first_gate) const {
         Strided gates = Strided::plain(sums_.at(record, first_gate), sums_.pitch);
         gates.inner_run = cell_.units;
@@ -223,7 +224,7 @@ private:
 };
 
 class GpuRnnExecutor final : public RnnExecutor {
-    // Packing takes one short launch, so even constant weights are packed anew.
+    // Packing takes one short launch, so even constant weights are packed on every call.
     void forward(const Cell &cell, const CellWeights &weights, bool, const HiddenState &initial,
                  const MatrixView *sources, const MatrixView *destinations, bool adds, Tape &tape) override {
         const size_t count = tape.count() - 1;

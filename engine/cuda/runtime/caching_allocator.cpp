@@ -1,3 +1,4 @@
+// The caching allocator's size classes and free lists.
 #include "cuda/runtime/caching_allocator.h"
 
 #include "base/memory_limit.h"
@@ -7,7 +8,8 @@
 namespace engine::cuda {
 namespace {
 
-// One of eight sizes in each doubling. Without the pool a block is exact, so that a sanitizer sees its end.
+// There are eight size classes for each power of two. With caching off, a block has its exact length, so that
+// a sanitizer sees where it ends.
 size_t size_class(size_t length) {
     size_t unit = 512;
     while (16 * unit < length)
@@ -17,7 +19,7 @@ size_t size_class(size_t length) {
 
 } // namespace
 
-// The lowest address, which depends on what is there and not on the order in which it came.
+// The lowest address does not depend on the order of release, so a repeated step gets the same addresses.
 std::byte *CachingAllocator::pop_lowest(FreeLists &free_lists, size_t size) {
     const auto free_list = free_lists.find(size);
     if (free_list == free_lists.end() || free_list->second.empty())
@@ -65,7 +67,7 @@ void CachingAllocator::release(std::byte *block, size_t length) noexcept {
         push((is_running_ ? pending_ : idle_)[size_class(length)], block);
         cached_bytes_ += size_class(length);
     } catch (const std::bad_alloc &) {
-        // The block is lost, since launches may still need it.
+        // The block is leaked. Freeing it is unsafe, because recorded launches may still use it.
     }
     if (!is_running_)
         trim();
@@ -78,7 +80,7 @@ void CachingAllocator::begin_command_buffer() {
 
 void CachingAllocator::release_pending() {
     const std::lock_guard lock(mutex_);
-    trim(); // before the blocks that this work has used, and is likely to want again, are among them
+    trim(); // trim first, to spare the blocks just used, which the next step is likely to need
     for (auto &[size, blocks] : pending_)
         for (; !blocks.empty(); blocks.pop_back())
             push(idle_[size], blocks.back());
@@ -100,7 +102,7 @@ void CachingAllocator::free_idle(size_t min_length, size_t max_left) {
         }
 }
 
-// Other libraries in the process may need the memory. Short blocks are not worth the wait for the GPU.
+// Other libraries in the process may need the memory. Freeing waits for the GPU, so small blocks stay cached.
 void CachingAllocator::trim() { free_idle(size_t{2} << 20, max_cached_); }
 
 } // namespace engine::cuda

@@ -1,4 +1,5 @@
-// All that the engine asks of CUDA's runtime. A failure throws, with CUDA's own words.
+// Everything that the engine needs from the CUDA runtime. native/driver.cpp implements it, and so does the
+// stand-in in tests/fakes/cuda. A failure throws an exception with CUDA's message.
 #pragma once
 
 #include <cstddef>
@@ -16,46 +17,46 @@ struct GpuInfo {
     size_t memory, multiprocessors, max_shared_bytes;
 };
 
-// The GPUs that can run this build. Without any, `trouble` says why.
+// Returns the GPUs that can run this build. If there are none, `error` says why.
 std::vector<GpuInfo> find_gpus(std::string &error);
-// CUDA does not survive a fork, so the child of a process that has found cards must call nothing here.
+// CUDA does not survive a fork. In a child forked after find_gpus(), nothing else here may be called.
 bool is_forked_child();
 
-// Every kernel has one argument.
+// A kernel and its launch configuration. Every kernel takes exactly one argument.
 struct Launch {
     const void *kernel;
     unsigned blocks, threads;
     unsigned shared_bytes = 0, cluster = 0;
 };
 
-// What a stream was asked to do, ready to be done again.
+// An instantiated CUDA graph.
 class Graph {
 public:
     virtual ~Graph() = default;
-    // `index` counts the launches that it caught.
+    // `index` counts the captured kernel launches, and skips library calls.
     virtual void set_argument(size_t index, const Launch &launch, std::string_view argument) = 0;
     virtual void launch() = 0;
 };
 
-// A card's one stream. The first three may be called from any thread, and the others by running work.
+// A GPU's only stream. Any thread may allocate, free and upload. The rest is for the running command buffer.
 class Stream {
 public:
     static std::unique_ptr<Stream> open(const GpuInfo &gpu);
     virtual ~Stream() = default;
 
-    virtual void *allocate(size_t length, bool is_pinned) = 0; // null if there is no room
+    virtual void *allocate(size_t length, bool is_pinned) = 0; // returns null if out of memory
     virtual void free(void *block, bool is_pinned) noexcept = 0;
-    virtual void upload(void *to, const void *from, size_t length) = 0; // zeros if `from` is null
+    virtual void upload(void *to, const void *from, size_t length) = 0; // writes zeros if `from` is null
 
     virtual void launch(const Launch &launch, std::string_view argument) = 0;
     virtual void call(const std::function<void(void *stream)> &library) = 0;
-    virtual std::unique_ptr<Graph> capture(const std::function<void()> &launches) = 0; // which do not run
+    virtual std::unique_ptr<Graph> capture(const std::function<void()> &launches) = 0; // runs nothing
     virtual bool has_clusters(const void *kernel) = 0;
 
-    // Whether what came before the mark has ended, after a wait of about this long at most.
+    // The stream has one event. The wait lasts about `seconds` at most, and returns whether the event passed.
     virtual void record_event() = 0;
     virtual bool wait_for_event(double seconds) = 0;
-    virtual double time_graph(Graph &graph) = 0; // runs it
+    virtual double time_graph(Graph &graph) = 0; // runs the graph, and returns its duration in seconds
 };
 
 } // namespace engine::cuda

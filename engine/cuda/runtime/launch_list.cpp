@@ -1,3 +1,4 @@
+// Runs a launch list, either launch by launch or as a cached CUDA graph.
 #include "cuda/runtime/launch_list.h"
 
 #include "cuda/runtime/settings.h"
@@ -8,7 +9,7 @@ namespace engine::cuda {
 namespace {
 
 constexpr size_t max_cached_graphs = 32;
-// Below the first a graph saves nothing, and above the second it takes seconds to make.
+// A graph of fewer launches saves nothing, and a graph of more takes seconds to instantiate.
 constexpr size_t min_graph_launches = 3, max_graph_launches = 20'000;
 
 } // namespace
@@ -57,12 +58,12 @@ void GraphCache::run(const LaunchList &launch_list, Stream &stream) {
     }
     graphs_.splice(graphs_.begin(), graphs_, found);
     CachedGraph &cached = *found;
-    // A failure halfway leaves no graph whose arguments are unknown.
+    // The graph leaves the cache during the update, so that a failure cannot leave it there half updated.
     std::unique_ptr<Graph> graph = std::move(cached.graph);
     if (!graph)
         try {
             graph = stream.capture([&] { launch_list.run(stream); });
-        } catch (const std::exception &) { // as on a full GPU. Nothing has run
+        } catch (const std::exception &) { // for example, out of memory; nothing has run yet
             return launch_list.run(stream);
         }
     else {

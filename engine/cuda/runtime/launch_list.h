@@ -1,4 +1,4 @@
-// The launches of a command buffer, and the graphs that replay those of earlier ones.
+// The list of a command buffer's kernel launches, and the cache of CUDA graphs that replay repeated lists.
 #pragma once
 
 #include "cuda/runtime/driver.h"
@@ -17,7 +17,7 @@ std::string key_of(const Values &...values) {
 class LaunchList {
 public:
     void add(const Launch &launch, const void *argument, size_t length);
-    // A library's launches cannot be changed afterwards, so the key has all that they depend on.
+    // A library call cannot be updated inside a graph, so `key` must hold all that the call depends on.
     void add(const std::string &key, std::function<void(void *stream)> call);
     void add_first(const Launch &launch, const void *argument, size_t length);
     void clear();
@@ -27,21 +27,21 @@ public:
 private:
     struct Entry {
         Launch launch;
-        size_t start, length;                   // of its argument
-        std::function<void(void *stream)> call; // instead of a launch
+        size_t start, length;                   // where the kernel's argument lies in arguments_
+        std::function<void(void *stream)> call; // set for a library call, which has no `launch`
     };
     std::string_view argument_of(const Entry &entry) const {
         return {&arguments_[entry.start], entry.length};
     }
 
     std::vector<Entry> entries_;
-    // Scripts with one outline differ only in their kernels' arguments.
+    // Two lists with the same graph key differ only in their kernels' arguments.
     std::string graph_key_, arguments_;
     friend class GraphCache;
 };
 
-// A script whose outline has come before runs as a graph, in which the arguments that differ are replaced. So
-// a replay cannot do anything but what the script says.
+// A list whose graph key has been seen before runs as a CUDA graph. Every kernel argument that differs is
+// first replaced in the graph, so a replay does exactly what the list says.
 class GraphCache {
 public:
     void run(const LaunchList &launch_list, Stream &stream);
@@ -49,7 +49,7 @@ public:
 private:
     struct CachedGraph {
         std::string graph_key, arguments;
-        std::unique_ptr<Graph> graph; // from the second time on
+        std::unique_ptr<Graph> graph; // captured when the key is seen for the second time
     };
     std::list<CachedGraph> graphs_; // the most recently used first
 };

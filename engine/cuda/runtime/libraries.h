@@ -1,12 +1,12 @@
-// cuBLAS and cuDNN, which are loaded when work first wants them. Each function records one call, or returns
-// false if the library is missing or cannot do it.
+// The calls to cuBLAS and cuDNN, which are loaded on first use. Each function records one library call, or
+// returns false if the library is missing or does not support the problem.
 #pragma once
 
 #include "plan/convolution_shape.h"
 
 namespace engine::cuda {
 
-// c = a b, for each of a few groups. A turned factor is stored transposed.
+// c = a b for each group, with row-major matrices.
 struct PlainGemm {
     struct Strides {
         size_t row, group; // in floats
@@ -17,14 +17,14 @@ struct PlainGemm {
 };
 bool cublas_gemm(const PlainGemm &gemm, const float *a, const float *b, float *c);
 
-// Of the source, the weights and the result, a pass writes one and reads the other two.
+// Forward writes y, backward data writes x, and backward weights writes w. Each reads the other two.
 enum class Direction : size_t { Forward, BackwardData, BackwardWeights };
-// cuDNN's last two ways are Winograd's.
+// cudnn_convolution() numbers its algorithms from 0. The last two are Winograd's.
 constexpr size_t cudnn_algorithm_count = 5, cudnn_first_winograd = 3;
 bool cudnn_convolution(Direction pass, size_t algorithm, const ConvolutionShape &shape, const float *x,
                        const float *w, const float *y);
 
-// All that the time of a pass depends on.
+// The autotuning key: everything that the speed of a pass depends on.
 std::string key_of_pass(Direction pass, const ConvolutionShape &shape);
 
 } // namespace engine::cuda

@@ -1,3 +1,4 @@
+// Records and submits a command buffer's launches and transfers, and autotunes.
 #include "cuda/runtime/recorder.h"
 
 #include "base/command.h"
@@ -25,7 +26,7 @@ Recorder::Recorder(const GpuInfo &its_gpu)
       index_error_flag_(reinterpret_cast<int *>(pinned_memory.allocate(sizeof(int), false))) {
     stream->upload(counters_, nullptr, counter_count * sizeof(unsigned));
     *index_error_flag_ = 0;
-    reserve(0); // now, so that a full GPU can still send its results back
+    reserve(0); // allocates the first page now, so that a full GPU can still download its results
 }
 
 void Recorder::begin() {
@@ -37,7 +38,7 @@ void Recorder::begin() {
 }
 
 bool Recorder::finish(double seconds) {
-    // What was launched before a failure is waited for too, since it uses memory that is about to be free.
+    // Launches made before a failure must be waited for too, because their memory is about to be reused.
     const auto attempt = [&](const auto &body) {
         try {
             return body();
@@ -89,7 +90,7 @@ void Recorder::submit(bool may_use_graph) {
     } catch (...) {
         launch_list_.clear();
         downloads_.clear();
-        // The blocks believe that they are up to date.
+        // The memory blocks already count these transfers as done, so they must happen anyway.
         for (auto *list : {&zeros_, &uploads_})
             for (const Transfer &pending : std::exchange(*list, {}))
                 stream->upload(pending.to, pending.from, pending.length);
@@ -165,7 +166,7 @@ const void *Recorder::stage_constants(const void *bytes, size_t length) {
 void Recorder::record_transfers(const std::vector<Transfer> &transfers, bool comes_first) {
     if (transfers.empty())
         return;
-    // The kernel reads its list from pinned memory.
+    // The transfer kernel reads its list straight from pinned memory.
     auto *list = reinterpret_cast<Transfer *>(
         const_cast<std::byte *>(reserve(transfers.size() * sizeof(Transfer)).from));
     std::copy(transfers.begin(), transfers.end(), list);
@@ -180,12 +181,12 @@ void Recorder::record_downloads() {
     downloads_.clear();
 }
 
-// As a graph, so that the time is the GPU's and not that of the calls.
+// The algorithm is timed as a CUDA graph, which leaves out the host's launch overhead.
 double Recorder::time_algorithm(const std::function<bool()> &record) {
     try {
         if (!record())
             return INFINITY;
-        submit(false); // loads its kernels, and makes any choices of its own
+        submit(false); // a warm-up, which loads kernels and lets nested GEMMs autotune
         record();
         const LaunchList launch_list = launch_list_;
         submit(false);
@@ -194,24 +195,24 @@ double Recorder::time_algorithm(const std::function<bool()> &record) {
         for (size_t round = 0; round < 4; round++)
             seconds = std::min(seconds, stream->time_graph(*graph));
         return seconds;
-    } catch (const std::exception &) { // a library refuses some work only now
+    } catch (const std::exception &) { // a library may reject a problem only when it runs
         launch_list_.clear();
         return INFINITY;
     }
 }
 
-// Smaller work takes way 0, so that a small network loads no library.
+// Problems under 0.1 GFLOP use the default algorithm, so a small network never loads cuBLAS or cuDNN.
 bool Recorder::should_autotune(double flops) { return settings().autotunes && flops >= 1e8; }
 
 void Recorder::autotune(const std::string &key, size_t algorithm_count,
                         const std::function<bool(size_t)> &record) {
     auto found = best_algorithms_.find(key);
     if (found == best_algorithms_.end()) {
-        submit(false); // the ways are timed on their real operands
+        submit(false); // computes the operands, so that the algorithms are timed on real data
         std::pair<double, size_t> best{INFINITY, 0};
         for (size_t algorithm = 0; algorithm < algorithm_count; algorithm++) {
             best = std::min(best, {time_algorithm([&] { return record(algorithm); }), algorithm});
-            drain(); // frees what it worked in
+            drain(); // frees the algorithm's workspace
         }
         found = best_algorithms_.emplace(key, best.second).first;
     }
@@ -219,7 +220,7 @@ void Recorder::autotune(const std::string &key, size_t algorithm_count,
         if (record(found->second))
             return;
     } catch (const std::bad_alloc &) {
-        // A library's working memory can be done without.
+        // The workspace did not fit, so fall back to the default algorithm.
     }
     record(0);
 }

@@ -1,5 +1,5 @@
-// One GPU's memory, and the command buffer that is running on it. Its pieces record their launches here, and
-// all of those start together.
+// The Recorder holds one GPU's allocators and the state of its running command buffer. Commands only record
+// launches here, and finish() submits them all together.
 #pragma once
 
 #include "base/memory.h"
@@ -10,14 +10,14 @@
 
 namespace engine::cuda {
 
-// Between pinned memory and the GPU's, in either direction.
+// A copy between pinned memory and GPU memory, in either direction.
 struct Transfer {
     std::byte *to;
     const std::byte *from; // null for zeros
     size_t length;
 };
 
-// Small launches that can wait, and then go as one.
+// Small operations that can be deferred, and then run as one launch.
 class LaunchBatch {
 public:
     virtual ~LaunchBatch() = default;
@@ -28,21 +28,21 @@ class Recorder {
 public:
     explicit Recorder(const GpuInfo &its_gpu);
 
-    // ---- From any thread ----
+    // ---- Any thread may use these ----
     const GpuInfo gpu;
     const std::unique_ptr<Stream> stream;
     CachingAllocator device_memory, pinned_memory;
 
-    // ---- The rest is for running work ----
+    // ---- Only the running command buffer may use the rest ----
     void begin();
-    bool finish(double seconds); // see Device
-    // If the GPU is full, it runs what has been recorded, which frees the temporaries that have ended.
+    bool finish(double seconds); // see Device::finish()
+    // If the GPU is full, this runs the recorded launches, which frees the temporaries that they were using.
     std::byte *allocate_temporary(size_t length);
 
     template <class Argument>
     void launch(const Launch &launch, Argument argument) {
 #if !defined(__CUDA_ARCH__) && __has_builtin(__builtin_clear_padding)
-        if constexpr (std::is_trivially_copyable_v<Argument>) // or a replay would take it for a change
+        if constexpr (std::is_trivially_copyable_v<Argument>) // padding would look like a changed argument
             __builtin_clear_padding(&argument);
 #endif
         record_downloads();
@@ -50,13 +50,13 @@ public:
     }
     void call(const std::string &key, std::function<void(void *stream)> library);
 
-    // Zeros and then uploads come before every launch, and a download comes in its place. One kernel does
-    // many.
+    // All zero fills, and then all uploads, run before the first launch. A download keeps its position among
+    // the launches. One kernel performs many transfers.
     void upload(const Transfer &transfer) { append(transfer.from ? uploads_ : zeros_, transfer); }
     void download(const Transfer &transfer) { append(downloads_, transfer); }
 
-    // A copy on the GPU that lasts as long as the command buffer. Work that repeats finds it in the same
-    // place, so a replay needs no change for what is passed this way.
+    // Copies host values to GPU memory that lasts until the command buffer ends. A repeated step gets the
+    // same address, so values passed this way can change without an update to the CUDA graph.
     template <class T>
     const T *constants(const T *values, size_t count) {
         return values && count ? static_cast<const T *>(stage_constants(values, count * sizeof(T))) : nullptr;
@@ -67,12 +67,13 @@ public:
     }
 
     static bool should_autotune(double flops);
-    // Records the fastest of several ways to do one thing, which it times once for each key. way(i) returns
-    // false if that way cannot do it; way 0 always can. None may read what it writes.
+    // Records the fastest algorithm, timing all of them the first time that `key` is seen. record(i) records
+    // algorithm i, or returns false if it cannot run. Algorithm 0 always can. None may read its own output.
     void autotune(const std::string &key, size_t algorithm_count, const std::function<bool(size_t)> &record);
 
-    // Adds what describe() returns, which is work on the blocks that it reaches. The batch is launched before
-    // any other work reaches one of them, or at the end. It must keep them alive until then.
+    // Adds the work that describe() returns to the deferred batch, and tags the memory blocks that describe()
+    // accesses. The batch is launched before other work accesses a tagged block, or at the end of the command
+    // buffer. The batch must keep those blocks alive until then.
     template <class BatchType, class Describe>
     void add_to_batch(const Describe &describe) {
         std::vector<uint64_t *> accessed;
@@ -86,7 +87,7 @@ public:
         for (uint64_t *batch_tag : accessed)
             *batch_tag = batch_number_;
     }
-    // Each block has a mark, which starts as 0.
+    // A memory block calls this on every access, with its own tag, which starts as 0.
     void note_access(uint64_t &batch_tag) {
         if (batch_tag == batch_number_)
             launch_batch();
@@ -94,10 +95,10 @@ public:
             accessed_->push_back(&batch_tag);
     }
 
-    // Zeros, which a kernel may count in and must leave as zeros.
+    // Zeroed counters in GPU memory. A kernel that uses them must leave them zeroed.
     static constexpr size_t counter_count = 2048;
     unsigned *counters() const { return counters_; }
-    // A kernel sets this at an index outside its matrix, which fails the command buffer.
+    // A kernel sets this flag when an index lies outside its matrix, which fails the command buffer.
     int *index_error_flag() const { return index_error_flag_; }
 
 private:
@@ -107,7 +108,7 @@ private:
     };
 
     static void append(std::vector<Transfer> &list, const Transfer &transfer);
-    Transfer reserve(size_t length); // from the pinned side of a page to its own
+    Transfer reserve(size_t length); // staging space, as a transfer from a page's host to its device side
     const void *stage_constants(const void *bytes, size_t length);
     void record_transfers(const std::vector<Transfer> &transfers, bool comes_first);
     void record_downloads();
@@ -129,13 +130,13 @@ private:
     unsigned *counters_;
     int *index_error_flag_;
     enum class Status { Idle, Recording, Started } status_ = Status::Idle;
-    std::exception_ptr failure_; // of a launch
+    std::exception_ptr failure_; // the first error in submitting or waiting
 };
 
-// That of the current device.
+// The recorder of the current device.
 Recorder &recorder();
 
-// The kernel takes a pointer to `count` transfers, none longer than this.
+// The transfer kernel's argument is a list of transfers, none of which is longer than this.
 constexpr size_t max_transfer_bytes = 16 << 10;
 struct Transfers {
     const Transfer *list;

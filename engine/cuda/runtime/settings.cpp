@@ -1,3 +1,4 @@
+// Parses PYMPSNN_TF32 and PYMPSNN_CUDA_OFF.
 #include "cuda/runtime/settings.h"
 
 #include <cstdlib>

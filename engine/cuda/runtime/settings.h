@@ -1,4 +1,4 @@
-// What the environment allows a GPU. docs/cuda.md describes the variables.
+// The CUDA device's settings, which come from the environment variables in docs/cuda.md.
 #pragma once
 
 namespace engine::cuda {
@@ -7,7 +7,7 @@ struct Settings {
     bool allows_tf32, uses_graphs, autotunes, uses_libraries, caches_blocks;
 };
 
-// Read once. Throws at a value that means nothing.
+// Reads the environment on the first call. Throws if a variable has an invalid value.
 const Settings &settings();
 
 } // namespace engine::cuda

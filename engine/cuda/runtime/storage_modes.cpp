@@ -1,4 +1,4 @@
-// Apple's storage modes on a GPU.
+// The memory blocks that implement Metal's shared, managed and private storage modes on an NVIDIA GPU.
 #include "cuda/runtime/recorder.h"
 #include "runtime/device.h"
 
@@ -7,10 +7,10 @@
 namespace engine::cuda {
 namespace {
 
-// A longer change starts on its way at once. Shorter ones wait for work that needs them, and go together.
+// A larger change is uploaded at once. Smaller ones wait until a command needs them, and share one launch.
 constexpr size_t max_deferred_bytes = 32 << 10;
 
-// Shared storage is pinned memory, which the GPU reaches over the bus.
+// Shared storage is pinned host memory, which the GPU accesses over the bus.
 class SharedBlock final : public DeviceBlock {
 public:
     SharedBlock(Recorder &recorder, size_t length, bool is_zeroed)
@@ -36,7 +36,7 @@ private:
     std::byte *bytes_;
 };
 
-// Managed storage, or private storage as long as nobody asks for the CPU's copy.
+// Managed and private storage: GPU memory, with a pinned host copy that is allocated on first use.
 class ManagedBlock final : public DeviceBlock {
 public:
     ManagedBlock(Recorder &recorder, size_t length, bool is_zeroed)
@@ -73,7 +73,7 @@ public:
         const std::byte *from = host_bytes();
         const std::lock_guard lock(mutex_);
         if (needs_zeroing_ && length_ <= max_deferred_bytes)
-            mark_dirty(0, length_); // the CPU's copy has them
+            mark_dirty(0, length_); // the host copy already holds the zeros
         else if (needs_zeroing_ && length < length_)
             recorder_.stream->upload(device_, nullptr, length_);
         needs_zeroing_ = false;
@@ -88,7 +88,7 @@ public:
     }
 
 private:
-    // Between two changes the GPU's copy may be the newer one, so only those that touch are joined.
+    // Only ranges that touch are merged, because the GPU's copy may be newer in the gap between two ranges.
     void mark_dirty(size_t begin, size_t end) {
         auto first = dirty_ranges_.upper_bound(begin);
         if (first != dirty_ranges_.begin() && std::prev(first)->second >= begin)
@@ -103,7 +103,7 @@ private:
 
     void flush_uploads() {
         const std::lock_guard lock(mutex_);
-        if (needs_zeroing_ && is_temporary_) // earlier launches may use the same memory
+        if (needs_zeroing_ && is_temporary_) // earlier launches may still use this memory
             fill_with_zeros(device_, length_);
         else if (needs_zeroing_ && length_ > max_deferred_bytes)
             recorder_.stream->upload(device_, nullptr, length_);
@@ -121,7 +121,7 @@ private:
     std::byte *const device_;
     std::mutex mutex_;
     std::byte *host_ = nullptr;
-    std::map<size_t, size_t> dirty_ranges_; // from where to where
+    std::map<size_t, size_t> dirty_ranges_; // begin to end
     uint64_t batch_tag_ = 0;
     bool needs_zeroing_;
     std::atomic<bool> is_stale_;

@@ -1,6 +1,6 @@
-// Two small GPUs made of the CPU's memory, in place of CUDA's runtime and libraries. Work runs as it is
-// launched. New memory holds NaN, and a launch fails while the variable CUDA_STANDIN_FAILS is set.
-// Each transfer, and each wait for the card, adds a line to any file that CUDA_STANDIN_LOG names.
+// The CUDA stand-in: two small GPUs in host memory, which replace the CUDA runtime, cuBLAS and cuDNN. A
+// kernel runs as soon as it is launched, and new memory holds NaN. Launches fail while CUDA_STANDIN_FAILS is
+// set. If CUDA_STANDIN_LOG names a file, each transfer and each wait for the GPU adds a line to it.
 #include "cuda/runtime/libraries.h"
 #include "parallel_loops.cuh"
 
@@ -23,7 +23,7 @@ void log(const char *what, size_t length) {
     }
 }
 
-// The blocks of every card, and their lengths. Never destroyed, since work may run while the process exits.
+// The allocations of both GPUs and their lengths. Never destroyed, because work may run during exit.
 struct Blocks {
     std::mutex mutex;
     std::map<const char *, size_t> on_gpus;
@@ -96,7 +96,7 @@ class StandinStream final : public Stream {
     bool has_clusters(const void *) override { return false; }
     void record_event() override { log("wait", 1); }
     bool wait_for_event(double) override { return true; }
-    // Nothing runs. The times are arbitrary and repeatable, so that each way is chosen for some work.
+    // Runs nothing. The times are arbitrary but repeatable, so that each algorithm wins for some problems.
     double time_graph(Graph &) override { return double(timings_++ / 4 * 7 % 11); }
 
     size_t used_ = 0, timings_ = 0;

@@ -12,7 +12,7 @@
 
 namespace engine::cuda {
 
-// What the stand-in's stream calls, with a copy of the argument's bytes.
+// The stand-in's stream calls a kernel with a copy of the argument's bytes.
 using Kernel = void (*)(const void *argument);
 
 template <class Work>
@@ -28,7 +28,7 @@ void launch(size_t count, const Work &work) {
                           work);
 }
 
-// Backwards, so that a kernel which leans on the order of its threads shows.
+// The loop runs backwards, to expose a kernel that depends on the order of its threads.
 template <class Body>
 void for_each(size_t count, const Body &body) {
     launch(count, [=] {
