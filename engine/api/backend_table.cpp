@@ -71,14 +71,6 @@ mpsnn_status buffer_create_temporary(void *command_buffer, uint64_t length, void
     });
 }
 
-void to_handles(std::vector<Image> images, void **out) {
-    std::vector<std::unique_ptr<Image>> made;
-    for (Image &image : images)
-        made.push_back(std::make_unique<Image>(std::move(image)));
-    for (auto &image : made)
-        *out++ = to_handle(std::move(image));
-}
-
 bool is_shared(const mpsnn_image_descriptor &d) { return d.storage_mode == MPSNN_STORAGE_MODE_SHARED; }
 
 mpsnn_status destinations_create(void *device, void *command_buffer, const mpsnn_image_descriptor *d,

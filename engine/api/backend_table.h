@@ -39,6 +39,16 @@ mpsnn_status create(void *owner, void **out, const Arguments &...arguments) noex
     return guarded(owner, [&] { *out = to_handle(std::make_unique<T>(arguments...)); });
 }
 
+// Allocates every object before it writes a handle, so that a failure leaks none.
+template <class T>
+void to_handles(std::vector<T> objects, void **out) {
+    std::vector<std::unique_ptr<T>> made;
+    for (T &object : objects)
+        made.push_back(std::make_unique<T>(std::move(object)));
+    for (auto &object : made)
+        *out++ = to_handle(std::move(object));
+}
+
 // Only a temporary is created for a command buffer, and a temporary is allocated on first use.
 inline Memory::When when_for(void *command_buffer) {
     return command_buffer ? Memory::When::Deferred : Memory::When::Now;

@@ -1,6 +1,7 @@
 // The entry points for stand-alone image kernels.
 #include "api/backend_table.h"
 #include "api/image_kernel.h"
+#include "api/kernel_states.h"
 
 namespace engine {
 
@@ -15,7 +16,8 @@ void add_image_kernels(mpsnn_backend_table &t) {
     t.kernel_states = [](void *kernel, void *command_buffer, const mpsnn_kernel_encoding *encoding,
                          void **states) {
         return guarded(kernel, [&] {
-            as<ImageKernel>(kernel).make_states(*encoding, when_for(command_buffer), states);
+            const LayerWeights *layer = as<ImageKernel>(kernel).encoded_layer();
+            to_handles(make_states(*encoding, layer, when_for(command_buffer)), states);
         });
     };
     t.kernel_storage_size = [](void *kernel, const mpsnn_kernel_encoding *encoding, uint64_t *length) {

@@ -108,14 +108,6 @@ void ImageKernel::encode(CommandBuffer &command_buffer, const mpsnn_kernel_encod
          }});
 }
 
-void ImageKernel::make_states(const mpsnn_kernel_encoding &encoding, Memory::When when, void **states) const {
-    std::vector<std::unique_ptr<Object>> made;
-    for (State &state : engine::make_states(encoding, encoded_layer(), when))
-        made.push_back(std::make_unique<State>(std::move(state)));
-    for (auto &state : made)
-        *states++ = to_handle(std::move(state));
-}
-
 // Whether an image can be used in place is known only at run time, so this counts a copy of every image.
 size_t ImageKernel::storage_bytes(const mpsnn_kernel_encoding &encoding) {
     const Lowering lowering(encoding, encoded_layer());

@@ -12,8 +12,8 @@ public:
     ImageKernel(const mpsnn_op &op, const mpsnn_layer_weights *layer);
 
     void encode(CommandBuffer &command_buffer, const mpsnn_kernel_encoding &encoding);
-    void make_states(const mpsnn_kernel_encoding &encoding, Memory::When when, void **states) const;
     size_t storage_bytes(const mpsnn_kernel_encoding &encoding);
+    const LayerWeights *encoded_layer() const { return running_layer_ ? &encoded_layer_ : nullptr; }
 
     void reload(uint32_t update_kind, const mpsnn_layer_weights &given);
     void import_values(CommandBuffer &command_buffer, uint32_t update_kind,
@@ -28,7 +28,6 @@ private:
         Cost cost;
     };
 
-    const LayerWeights *encoded_layer() const { return running_layer_ ? &encoded_layer_ : nullptr; }
     const CachedProgram &program_for(const Lowering &lowering, const mpsnn_kernel_encoding &encoding);
     void update_origin(const mpsnn_op &op);
 

@@ -1,7 +1,6 @@
 // Builds a convolution's forward or gradient kernel from its three passes, and computes the bias gradient.
 #include "cpu/conv/convolution.h"
 
-#include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/isa.h"
 
@@ -94,11 +93,6 @@ Kernel build_sub_pixel(const OpContext &context, ConvolutionShape s, const Layer
     };
 }
 
-Kernel from_first_source(const OpContext &context, DataPass pass) {
-    return [pass = std::move(pass), from = context.sources[0].data,
-            to = context.result.data](const RunArgs &) { pass(from, to); };
-}
-
 Kernel build_forward(const OpContext &context, const ConvolutionShape &shape, const LayerWeights &layer) {
     if (context.op.is_binary_convolution())
         return build_binary_convolution(context, shape);
@@ -112,39 +106,40 @@ Kernel build_forward(const OpContext &context, const ConvolutionShape &shape, co
                             : std::make_shared<StoredNormalization>(
                                   context.ir.layers[context.ir.ops[context.step.normalization].layer]);
     epilogue.normalization = stored ? &stored->terms : nullptr;
-    return [stored, convolve = from_first_source(
-                        context, (shape.is_transposed ? convolution_backward_data : convolution_forward)(
-                                     shape, layer, epilogue, context.workspace))](const RunArgs &run) {
+    const auto pass = shape.is_transposed ? convolution_backward_data : convolution_forward;
+    return [stored, x = context.sources[0].data, y = context.result.data,
+            convolve = pass(shape, layer, epilogue, context.workspace)](const RunArgs &) {
         if (stored)
             stored->refresh();
-        convolve(run);
+        convolve(x, y);
     };
 }
 
+// Computes the input gradient if anything reads it, and the weight and bias gradients of a trained layer.
 Kernel build_gradient(const OpContext &context, const ConvolutionShape &shape, const LayerWeights &layer) {
-    std::vector<Kernel> parts;
-    if (context.step.result_is_read) {
-        const Epilogue epilogue{nullptr, std::nullopt, context.result.format};
-        parts.push_back(from_first_source(
-            context, (shape.is_transposed ? convolution_forward : convolution_backward_data)(
-                         shape, layer, epilogue, context.workspace)));
-    }
+    DataPass backward_data;
+    BackwardWeightsPass backward_weights;
+    std::optional<BiasGradient> backward_bias;
+    if (context.step.result_is_read)
+        backward_data = (shape.is_transposed ? convolution_forward : convolution_backward_data)(
+            shape, layer, {nullptr, std::nullopt, context.result.format}, context.workspace);
     if (context.op.updates) {
-        const TensorPointer result_side = context.sources[shape.is_transposed].data,
-                            source_side = context.sources[!shape.is_transposed].data;
-        parts.emplace_back([=, saved = context.saved,
-                            weight_gradient = convolution_backward_weights(shape, context.workspace),
-                            sum = BiasGradient(context.sources[0], context.workspace)](const RunArgs &run) {
-            const StateParts &state = run.states.empty() ? saved->states[0] : run.states[0].parts;
-            weight_gradient(result_side, source_side,
-                            state[MPSNN_PART_WEIGHT_GRADIENT]->floats_to_overwrite());
-            sum(state[MPSNN_PART_BIAS_GRADIENT]->floats());
-        });
+        backward_weights = convolution_backward_weights(shape, context.workspace);
+        backward_bias.emplace(context.sources[0], context.workspace);
     }
-    return [parts = std::move(parts)](const RunArgs &run) {
-        for (const Kernel &part : parts)
-            part(run);
-    };
+    return
+        [backward_data = std::move(backward_data), backward_weights = std::move(backward_weights),
+         backward_bias, dy = context.sources[0].data, x = context.sources.back().data,
+         dx = context.result.data, swaps = shape.is_transposed, saved = context.saved](const RunArgs &run) {
+            if (backward_data)
+                backward_data(dy, dx);
+            if (!backward_weights)
+                return;
+            const StateParts &state = run.states.empty() ? saved->states[0] : run.states[0].parts;
+            float *dw = state[MPSNN_PART_WEIGHT_GRADIENT]->floats_to_overwrite();
+            swaps ? backward_weights(x, dy, dw) : backward_weights(dy, x, dw);
+            (*backward_bias)(state[MPSNN_PART_BIAS_GRADIENT]->floats());
+        };
 }
 
 } // namespace

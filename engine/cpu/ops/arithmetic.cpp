@@ -1,7 +1,6 @@
 // Elementwise arithmetic and comparison of two images, with broadcasting along any axis.
 #include "formulas/arithmetic.h"
 
-#include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "cpu/ops/separable.h"
 #include "cpu/simd/isa.h"

@@ -1,5 +1,4 @@
 // Crop-and-resize, and grid sample.
-#include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "formulas/bilinear.h"
 

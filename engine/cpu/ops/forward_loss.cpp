@@ -1,5 +1,4 @@
 // The forward loss, whose result is an ordinary image, its exact gradient, and the initial gradient of 1.
-#include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "cpu/ops/loss.h"
 

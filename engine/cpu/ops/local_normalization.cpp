@@ -1,7 +1,6 @@
 // Normalization over a window around each element, across channels (LRN) or across pixels.
 #include "formulas/local_normalization.h"
 
-#include "base/thread_pool.h"
 #include "cpu/kernels.h"
 
 namespace engine::cpu {

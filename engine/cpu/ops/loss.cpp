@@ -1,7 +1,6 @@
 // MPSCNNLossNode, and the code that all the losses share.
 #include "cpu/ops/loss.h"
 
-#include "base/thread_pool.h"
 #include "cpu/kernels.h"
 
 #include <cstring>

@@ -1,7 +1,6 @@
 // The matrix kernels: multiplication, fully connected, neuron, softmax and sum. They compute in float32.
 #include "cpu/ops/matrix_kernels.h"
 
-#include "base/thread_pool.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/kernels.h"
 #include "formulas/soft_max.h"

@@ -3,7 +3,6 @@
 // batch, or one image.
 #pragma once
 
-#include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/isa.h"
 
@@ -30,11 +29,11 @@ inline void export_gradients(const Statistics &statistics, const StateParts &sta
 // Each set is split into blocks. Their double-precision sums are added in a fixed order, for repeatability.
 class NormalizationLoops {
 public:
-    // If the gradient passes through a fused ReLU first, `relu_terms` is what the forward pass saved.
+    // If the gradient passes through a fused ReLU first, `before_relu` is what the forward pass saved.
     NormalizationLoops(const Tensor &x, TensorPointer dy, size_t set_count,
-                       const SavedForBackward *relu_terms)
+                       const SavedForBackward *before_relu)
         : sets(set_count), channels(x.size.channels), pixels(x.pixels() / sets), x_(x.data), dy_(dy),
-          before_relu_(relu_terms), width_(row_width()), rows_(ceil_div(pixels * channels, width_)),
+          before_relu_(before_relu), width_(row_width()), rows_(ceil_div(pixels * channels, width_)),
           blocks_(std::clamp<size_t>(pixels * channels / 16384, 1,
                                      std::min(rows_, ceil_div(8 * thread_count(), sets)))),
           sums_stride_(round_up(3 * width_, 16)), terms_stride_(round_up(width_, 16)),

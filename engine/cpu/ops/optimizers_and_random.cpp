@@ -1,5 +1,4 @@
 // The optimizer step and the random fill, which both work on the rows of a matrix or a vector.
-#include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/isa.h"
 #include "formulas/random.h"

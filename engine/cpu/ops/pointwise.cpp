@@ -1,5 +1,4 @@
 // Operations within one pixel: rounding, neurons (activation functions), dropout and softmax.
-#include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/isa.h"
 #include "formulas/dropout.h"

@@ -1,5 +1,4 @@
 // Pooling and its gradient, split among threads by rows. The inner loops are in simd/isa_pooling.inc.
-#include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/isa.h"
 

@@ -1,5 +1,4 @@
 // Operations that only move values: concatenation, reshape and pad.
-#include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "cpu/ops/gather.h"
 

@@ -1,7 +1,6 @@
 // Reductions along rows, columns or channels, and the spatial mean (global average pooling).
 #include "formulas/reduction.h"
 
-#include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/isa.h"
 

@@ -1,7 +1,6 @@
 // One sparse matrix multiplication for each axis of a separable map.
 #include "cpu/ops/separable.h"
 
-#include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "formulas/sums.h"
 

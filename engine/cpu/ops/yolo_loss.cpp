@@ -1,5 +1,4 @@
 // MPSCNNYOLOLossNode. One pass counts the responsible anchors, and a second computes losses and gradients.
-#include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "cpu/ops/loss.h"
 #include "formulas/yolo.h"
