@@ -25,7 +25,7 @@ _PRESETS = {
 
 
 class MPSNNPadding(UserProtocol, abc.ABC):
-    """A padding policy, which decides the size of a result. docs/fidelity.md gives the sizes for each method."""
+    """A padding policy, which decides the size of a result. docs/graphs.md gives the sizes for each method."""
 
     @abc.abstractmethod
     def padding_method(self) -> MPSNNPaddingMethod:
