@@ -22,7 +22,7 @@ Span CpuUpdates::copy_for_cpu(CommandBuffer &commands, const Span &span) {
     return copy;
 }
 
-void CpuUpdates::reset(GraphIR::LayerWeights loaded) {
+void CpuUpdates::set_loaded(GraphIR::LayerWeights loaded) {
     is_changed_.assign(loaded.size(), false);
     loaded_ = layers_ = std::move(loaded);
 }
@@ -105,7 +105,7 @@ const GraphIR::LayerWeights *CpuUpdates::load_changed(const GraphIR &ir) {
     for (const GraphIR::Op &op : ir.ops)
         if (op.updates && loaded[op.flat.layer] != loaded_[op.flat.layer])
             loaded[ir.ops[op.flat.forward].flat.layer] = loaded[op.flat.layer];
-    reset(std::move(loaded));
+    set_loaded(std::move(loaded));
     return &layers_;
 }
 

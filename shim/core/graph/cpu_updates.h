@@ -15,8 +15,8 @@ public:
         std::function<void(CpuUpdates &)> run;
     };
 
-    explicit CpuUpdates(GraphIR::LayerWeights loaded) { reset(std::move(loaded)); }
-    void reset(GraphIR::LayerWeights loaded);
+    explicit CpuUpdates(GraphIR::LayerWeights loaded) { set_loaded(std::move(loaded)); }
+    void set_loaded(GraphIR::LayerWeights loaded);
 
     // Calls the data source's update on the CPU. The states must be permanent copies.
     static Job data_source_update(const GraphIR::Op &op, uint32_t update_kind,

@@ -54,7 +54,7 @@ void Graph::reseed(const Tuple &seeds) {
     }
     shared_.invalidate();
     if (cpu_updates_)
-        cpu_updates_->reset(loaded);
+        cpu_updates_->set_loaded(loaded);
     Labelled::set(MPSNN_PROPERTY_LABEL, Text(label));
 }
 
@@ -115,7 +115,7 @@ void Graph::reload() {
     const auto loaded = ir_.load_layers();
     reload_backend(loaded);
     if (cpu_updates_)
-        cpu_updates_->reset(loaded);
+        cpu_updates_->set_loaded(loaded);
 }
 
 std::vector<mpsnn_image_shape> Graph::infer_shapes(const mpsnn_image_shape *sources, size_t count) const {

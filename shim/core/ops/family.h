@@ -119,7 +119,7 @@ inline bool NodeSettings::is(mpsnn_family id) const { return family->id == id; }
 inline uint32_t pair_count(const NodeSettings &settings) { return settings.is_batch_norm() ? 2 : 1; }
 
 const Family &family_of(mpsnn_family id);
-// Both fail for an operation that has no kernel.
+// Both functions fail for an operation that has no kernel.
 const Classes &kernel_classes(mpsnn_family family, uint32_t kind);
 const char *kernel_class(const mpsnn_image_kernel &description);
 
@@ -139,7 +139,7 @@ void require_every_element_read(const mpsnn_size &operand, const mpsnn_size &str
 // The size of the part of `source` that lies inside `clip`.
 mpsnn_size clipped(const mpsnn_size &source, const uint64_t (&clip)[6], const char *name);
 
-// One for each family_*.cpp.
+// Each family_*.cpp defines one of these functions.
 void add_window_families(std::vector<Family> &families);
 void add_pointwise_families(std::vector<Family> &families);
 void add_normalization_families(std::vector<Family> &families);

@@ -14,7 +14,7 @@ uint64_t weight_count(const mpsnn_convolution &convolution);
 bool operator==(const mpsnn_window &a, const mpsnn_window &b);
 bool operator==(const mpsnn_neuron &a, const mpsnn_neuron &b);
 
-// Each copies the values and redirects its argument to the copy, which lives as long as the returned pointer.
+// Both functions copy the values, and point the argument at the copy, which the returned pointer owns.
 Floats own_floats(mpsnn_floats &array, const char *name);
 Floats own_slopes(mpsnn_neuron &neuron);
 

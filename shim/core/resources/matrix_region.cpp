@@ -99,11 +99,11 @@ MatrixVersion version_of(const MatrixRegion &region) {
 }
 
 MatrixVersions versions_of(const std::vector<MatrixRegion> &regions) {
-    MatrixVersions marks;
-    marks.reserve(regions.size());
+    MatrixVersions versions;
+    versions.reserve(regions.size());
     for (const MatrixRegion &each : regions)
-        marks.push_back(version_of(each));
-    return marks;
+        versions.push_back(version_of(each));
+    return versions;
 }
 
 } // namespace core

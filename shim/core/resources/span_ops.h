@@ -1,5 +1,4 @@
-// Copies and sums of float32 values that the core encodes for its own needs, such as summing shared
-// gradients.
+// Copies and sums of float32 values that the core encodes for itself, such as the sum of shared gradients.
 #pragma once
 
 #include "resources/state.h"

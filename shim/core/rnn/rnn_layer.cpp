@@ -20,10 +20,10 @@ Chain chain_of(const std::vector<LoadedCell> &cells, std::optional<uint32_t> dir
         const mpsnn_rnn_descriptor &d = cells[i].settings;
         if (direction && d.direction != *direction)
             continue;
-        const uint64_t arriving = chain.width ? chain.width : cells[0].settings.input_channels;
-        if (d.input_channels != arriving)
+        const uint64_t incoming = chain.width ? chain.width : cells[0].settings.input_channels;
+        if (d.input_channels != incoming)
             chain.mismatch = text(ArgumentName("rnn_descriptors", i), " has ", d.input_channels,
-                                  " input_feature_channels; it must have the ", arriving, " that reach it",
+                                  " input_feature_channels; it must have the ", incoming, " that reach it",
                                   direction ? " in its own direction" : " in a chain of all the layers");
         chain.width = d.output_channels;
     }
