@@ -76,12 +76,12 @@ numerical_tests="node_numbers node_values kernel_numbers kernel_placement kernel
 # test_files NAME...: the path of each test_NAME.py. A name that matches nothing stays a pattern, which pytest refuses.
 test_files() { echo $(printf 'tests/*/test_%s.py\n' "$@"); }
 
-# run_tests [PYTEST ARGUMENT...]: with a worker for each core. A run of named tests is not worth the workers' start-up,
+# run_tests [PYTEST ARGUMENT...]: with a worker for each core. A run of named files is not worth the workers' start-up,
 # and -s needs to print from pytest's own process. An -n among the arguments wins.
 run_tests() {
     local argument workers=logical
     for argument in "$@"; do
-        if [[ $argument == -s || $argument == *tests/* ]]; then workers=0; fi
+        if [[ $argument == -s || $argument == *.py || $argument == *::* ]]; then workers=0; fi
     done
     "$python" -m pytest -n $workers --maxprocesses 8 --dist worksteal "$@"
 }
