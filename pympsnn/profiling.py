@@ -127,4 +127,6 @@ def _entry_of(entry: Any) -> Entry:
     name, label = (ffi.string(text).decode(errors="replace") for text in (entry.name, entry.label))
     shape = tuple(filter(None, entry.shape))
     paths = frozenset(path for path, bit in _FAST_PATHS.items() if entry.fast_paths & bit)
-    return Entry(name, label or None, shape, entry.calls, entry.seconds, entry.flops, paths, entry.plans, entry.prepacks)
+    return Entry(
+        name, label or None, shape, entry.calls, entry.seconds, entry.flops, paths, entry.plans, entry.prepacks
+    )
