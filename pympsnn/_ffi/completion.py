@@ -41,20 +41,22 @@ class Handler:
         self.token = next(_tokens)
         self.is_for_cpu_updates = False
         self.failure: _UnreportedError | None = None
-        self.call: tuple[Any, Callable[[Any], object]] | None = (commands, block)
+        self.commands = commands  # None once the handler has run
+        self._block = block
 
     def run(self) -> None:
-        if self.call:
-            commands, block = self.call
-            try:
-                block(commands)
-            except BaseException as error:
-                self.failure = _UnreportedError(error)
+        try:
+            self._block(self.commands)
+        except BaseException as error:
+            self.failure = _UnreportedError(error)
+        # In this order, whatever only the block kept alive is freed before a wait returns.
+        del self._block
+        self.commands = None
 
     @property
     def needs_wait(self) -> bool:
         # Only a wait can find out which command buffer a pending exception belongs to.
-        return bool(self.call or self.failure or (self.is_for_cpu_updates and pending_exceptions()))
+        return bool(self.commands or self.failure or (self.is_for_cpu_updates and pending_exceptions()))
 
     def take_error(self) -> BaseException:
         failure, self.failure = self.failure, None
@@ -87,7 +89,6 @@ class _Dispatcher:
     def _run(self, token: int) -> None:
         if handler := self.added.get(token):
             handler.run()
-            handler.call = None
             self.committed.pop(token, None)
 
 
@@ -147,7 +148,7 @@ def commit(root: Any, function: Callable[[int], int], handle: int) -> None:
     for handler in root._handlers:
         if _dispatcher and handler.token in _dispatcher.added:
             _dispatcher.committed[handler.token] = handler
-            if not handler.call:  # the handler has already run
+            if not handler.commands:  # the handler has already run
                 _dispatcher.committed.pop(handler.token, None)
 
 
@@ -160,15 +161,14 @@ def wait_for_handlers(commands: Any) -> None:
 
     def is_due(handler: Handler) -> bool:
         # A handler that was added before a fork belongs to the parent's dispatcher, and never runs here.
-        if not (call := handler.call) or handler.token not in dispatcher.added:
+        if not (other := handler.commands) or handler.token not in dispatcher.added:
             return False
-        return bool(
-            call[0]._commit_index <= commands._commit_index and call[0].command_queue is queue and call[0]._is_finished
-        )
+        is_earlier = other._commit_index <= commands._commit_index and other.command_queue is queue
+        return bool(is_earlier and other._is_finished)
 
     due = list(filter(is_due, (*commands._handlers, *list(dispatcher.committed.values()))))
     with dispatcher.progress:
-        while any(handler.call for handler in due):
+        while any(handler.commands for handler in due):
             dispatcher.progress.wait(POLL_INTERVAL)  # the OS may deliver Ctrl-C to another thread
 
 
@@ -178,7 +178,7 @@ def _await_updates(seconds: float) -> None:
         return
     end = time.monotonic() + seconds
     for handler in list(dispatcher.committed.values()):
-        while handler.is_for_cpu_updates and handler.call and time.monotonic() < end:
+        while handler.is_for_cpu_updates and handler.commands and time.monotonic() < end:
             time.sleep(0.001)
 
 
@@ -187,8 +187,8 @@ def _stop() -> None:
     """At exit, wait for CPU updates and run the handlers of finished buffers. Other handlers never run."""
     if _dispatcher:
         for handler in list(_dispatcher.committed.values()):
-            if handler.is_for_cpu_updates and (call := handler.call):
-                while lib.mpsnn_command_buffer_wait(call[0]._handle, POLL_INTERVAL) == lib.MPSNN_ERROR_TIMEOUT:
+            if handler.is_for_cpu_updates and (commands := handler.commands):
+                while lib.mpsnn_command_buffer_wait(commands._handle, POLL_INTERVAL) == lib.MPSNN_ERROR_TIMEOUT:
                     pass
         lib.mpsnn_inbox_post(_dispatcher.inbox, _STOP)
         for _ in range(round(_EXIT_TIMEOUT / POLL_INTERVAL)):

@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import time
 import traceback
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -114,6 +115,22 @@ def test_handlers_run_in_order_on_a_thread_of_pythons(queue):
     assert seen == [(name, commands, Status.COMPLETED, thread) for name in "abc"]
     assert thread is not threading.current_thread()
     assert type(thread) is threading.Thread  # a foreign thread would be a dummy
+
+
+def test_what_a_handler_held_is_freed_before_the_wait_returns(queue):
+    commands, is_freeing, freed = queue.command_buffer(), threading.Event(), []
+
+    class SlowToFree:
+        def __del__(self):
+            is_freeing.set()
+            time.sleep(0.05)
+            freed.append(True)
+
+    commands.add_completed_handler(lambda _, held=SlowToFree(): None)  # noqa: B008
+    commands.commit()
+    assert is_freeing.wait(TIMEOUT)
+    commands.wait_until_completed()
+    assert freed == [True]
 
 
 def test_committed_work_needs_no_names(device):
