@@ -20,7 +20,10 @@ _TORCH_NAMES = {
     "mean": "running_mean",
     "variance": "running_var",
 }
-_SUPPORTED = "a Conv2d, ConvTranspose2d, Linear, BatchNorm1d, BatchNorm2d, InstanceNorm2d or GroupNorm"
+_SUPPORTED = (
+    "a Conv2d, ConvTranspose2d, Linear, BatchNorm1d, BatchNorm2d, InstanceNorm2d or GroupNorm. For an RNN or an LSTM, "
+    "call recurrent_from_torch(). A module without weights needs only a node, and a pooling's node needs padding_of()"
+)
 
 
 def _to_torch(layer: layers.Layer, weights: Floats) -> Floats:
@@ -166,7 +169,7 @@ def layer_of(
         else:
             layer = _convolution(module, **common)
     else:
-        raise wrong_type(where, "module", module, f"{_SUPPORTED}, and an RNN or an LSTM has recurrent_from_torch()")
+        raise wrong_type(where, "module", module, _SUPPORTED)
     # Under a parametrization such as weight_norm, the attributes have the real weights and state_dict() does not.
     found = {key: value for key in _TORCH_NAMES.values() if (value := getattr(module, key, None)) is not None}
     layer.assign(**_arrays_for(where, "", layer, state_dict(layer) | found))

@@ -29,3 +29,9 @@ def test_channels_first(device):
     graph = graph_of(device, mps.MPSCNNConvolutionNode(mps.MPSNNImageNode(), layers.Convolution(3, 4, 1)))
     with refused(ValueError, "MPSCNNConvolutionNode", "3 channels", "last axis"):
         run_graph(graph, np.ones((2, 3, 8, 8), "f"))
+
+
+def test_a_dense_layer_made_for_a_flattened_source(device):
+    graph = graph_of(device, mps.MPSCNNFullyConnectedNode(mps.MPSNNImageNode(), layers.FullyConnected(24, 5)))
+    with refused(ValueError, "MPSCNNFullyConnectedNode", "24 channels", "does not flatten", "source_shape"):
+        run_graph(graph, np.ones((2, 2, 3, 4), "f"))

@@ -323,6 +323,7 @@ def test_peepholes_cannot_go_back(queue, rng):
         ("padding is -1", lambda: pytorch.padding(-1)),
         ("padding is 'full'", lambda: pytorch.padding("full")),
         ("Conv2d, ConvTranspose2d", lambda: pytorch.layer_of(nn.Conv1d(1, 1, 1))),
+        ("padding_of", lambda: pytorch.layer_of(nn.MaxPool2d(2))),
         ("track_running_stats", lambda: pytorch.layer_of(nn.BatchNorm2d(1, track_running_stats=False))),
         ("12 inputs", lambda: pytorch.layer_of(nn.Linear(12, 1), source_shape=(2, 2, 2))),
         ("(outputs, inputs, height, width)", lambda: pytorch.convolution_from_torch(np.ones((2, 2)))),

@@ -70,14 +70,21 @@ OutputShape infer_reversed_shape(const OutputShape &other, const mpsnn_convoluti
              {}}};
 }
 
+// Names the two usual causes of a wrong channel count, both of which are habits from PyTorch.
+const char *channel_hint(uint32_t kind, const mpsnn_size &source, uint64_t wanted) {
+    if (mpsnn_is_fully_connected(MPSNN_FAMILY_CONVOLUTION, kind) &&
+        source.width * source.height * source.channels == wanted)
+        return ". A fully connected layer does not flatten its source, so make the layer for the source's "
+               "(height, width, channels). pytorch.layer_of() takes those as source_shape";
+    return source.height == wanted ? ". If an array has them first, move them to its last axis" : "";
+}
+
 OutputShape infer_convolution_shape(const InputShapes &in) {
     const mpsnn_convolution &c = in.spec->convolution;
     const mpsnn_size &source = in.sources[0];
     const uint32_t kind = in.settings.kind;
     require(source.channels == c.input_channels, "its source is ", with_axes(source), "; its weights need ",
-            c.input_channels, " channels",
-            source.height == c.input_channels ? ". If an array has them first, move them to its last axis"
-                                              : "");
+            c.input_channels, " channels", channel_hint(kind, source, c.input_channels));
     if (in.reversed)
         return infer_reversed_shape(*in.reversed, c);
     OutputShape output{{0, 0, c.output_channels}, {}};
