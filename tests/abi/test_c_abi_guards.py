@@ -14,6 +14,7 @@ from refusals import refused
 
 import pympsnn as mps
 from pympsnn import capi
+from pympsnn._ffi.operations import FAMILY_AND_KIND
 from pympsnn.capi import check, ffi, lib
 
 TAKE_ANY_KIND = {"retain", "release", "release_all", "get_uint", "get_string", "set_string"}
@@ -54,6 +55,10 @@ def image_descriptor(**changes):
     return new(
         "image_descriptor", **{"size": (3, 2, 1), "number_of_images": 1, "format": 4, "storage_mode": 1} | changes
     )
+
+
+def first_unused_kind(family):
+    return 1 + max(kind for own, kind in FAMILY_AND_KIND.values() if own == getattr(lib, f"MPSNN_FAMILY_{family}"))
 
 
 BAD_VALUES = {
@@ -128,14 +133,18 @@ BAD_VALUES = {
     "normalization_state_wrap": [{"pair": 2}],
     "node_create": [{"count": 0}, {"description": new("node", 19)}, {"description": new("node", 2**32 - 1)}],
     "node_set_padding_callback": [{"method": lib.MPSNN_PADDING_SIZE_SAME}, {"method": TOP}],
-    "convolution_node_create": [{"kind": 5}, {"kind": lib.MPSNN_CONVOLUTION_BINARY}],
+    "convolution_node_create": [{"kind": first_unused_kind("CONVOLUTION")}, {"kind": lib.MPSNN_CONVOLUTION_BINARY}],
     "neuron_node_create": [
         {"neuron": new("neuron", 99)},
         {"neuron": new("neuron", lib.MPSNN_NEURON_PRELU, slope_count=3)},
     ],
-    "pooling_node_create": [{"kind": 4}, {"window": new("window")}, {"window": new("window", TOP, TOP, 1, 1, 1, 1)}],
+    "pooling_node_create": [
+        {"kind": first_unused_kind("POOLING")},
+        {"window": new("window")},
+        {"window": new("window", TOP, TOP, 1, 1, 1, 1)},
+    ],
     "dropout_node_create": [{"dropout": new("dropout", 0)}, {"dropout": new("dropout", 0.5, 0, (2, 1, 1))}],
-    "soft_max_node_create": [{"kind": 2}],
+    "soft_max_node_create": [{"kind": first_unused_kind("SOFT_MAX")}],
     "loss_node_create": [{"loss": new("loss", 99)}, {"loss": new("loss", given=1 << 9)}],
     "check_padding_method": [{"method": TOP}],
     "graph_create": [{"count": 0}],
