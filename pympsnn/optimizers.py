@@ -42,7 +42,10 @@ class MPSNNOptimizerStochasticGradientDescent(MPSNNOptimizer):
         use_nestrov_momentum: bool = False,
         optimizer_descriptor: MPSNNOptimizerDescriptor | None = None,
     ) -> None:
-        """Mirrors ``initWithDevice:learningRate:`` and the overloads with a momentum and a descriptor."""
+        """Give `learning_rate`, which defaults to 0.001, or an `optimizer_descriptor` that holds it.
+
+        Mirrors ``initWithDevice:learningRate:`` and the overloads with a momentum and a descriptor.
+        """
         is_nesterov = boolean(self._name, "use_nesterov_momentum", use_nesterov_momentum)
         is_nesterov |= boolean(self._name, "use_nestrov_momentum", use_nestrov_momentum)
         scale = real(self._name, "momentum_scale", momentum_scale)
@@ -124,7 +127,10 @@ class MPSNNOptimizerRMSProp(MPSNNOptimizer):
         epsilon: float = 1e-8,
         optimizer_descriptor: MPSNNOptimizerDescriptor | None = None,
     ) -> None:
-        """Mirrors ``initWithDevice:learningRate:`` and ``initWithDevice:decay:epsilon:optimizerDescriptor:``."""
+        """Give `learning_rate`, which defaults to 0.001, or an `optimizer_descriptor` that holds it.
+
+        Mirrors ``initWithDevice:learningRate:`` and ``initWithDevice:decay:epsilon:optimizerDescriptor:``.
+        """
         own = {"decay": real(self._name, "decay", decay), "epsilon": real(self._name, "epsilon", epsilon)}
         self._make(device, learning_rate, optimizer_descriptor, **own)
 
@@ -211,7 +217,10 @@ class MPSNNOptimizerAdam(MPSNNOptimizer):
         time_step: int = 0,
         optimizer_descriptor: MPSNNOptimizerDescriptor | None = None,
     ) -> None:
-        """Mirrors ``initWithDevice:learningRate:`` and the overload with betas and a descriptor."""
+        """Give `learning_rate`, which defaults to 0.001, or an `optimizer_descriptor` that holds it.
+
+        Mirrors ``initWithDevice:learningRate:`` and the overload with betas and a descriptor.
+        """
         where = self._name
         self._make(
             device,

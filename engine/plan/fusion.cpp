@@ -134,8 +134,9 @@ private:
         const Op &op = op_of(step);
         const bool sums = is_plain_sum(step);
         // Fuse into the later producer, so that the other operand exists by then. `none + 1` wraps to 0.
-        const size_t own = sums && producers_[step.sources[1]] + 1 > producers_[step.sources[0]] + 1;
-        Step *producer = op.is_gradient ? nullptr : fusable_producer(step.sources[own]);
+        const size_t fused_operand =
+            sums && producers_[step.sources[1]] + 1 > producers_[step.sources[0]] + 1;
+        Step *producer = op.is_gradient ? nullptr : fusable_producer(step.sources[fused_operand]);
         if (!producer || !is_plain_convolution(op_of(*producer)) ||
             op_of(*producer).is_binary_convolution() || !have_one_format(producer->result, step.result))
             return;
@@ -145,7 +146,7 @@ private:
             producer->normalization = step.op;
             producer->neuron = step.neuron;
         } else if (sums && !has_addend)
-            producer->addend = step.sources[1 - own];
+            producer->addend = step.sources[1 - fused_operand];
         else if (is_plain_relu(op))
             producer->neuron = op.parameters.neuron;
         else
@@ -167,12 +168,14 @@ private:
             relu_gradient->sources[1] != between || relu_gradient->sources[0] == between ||
             !have_one_format(relu_gradient->result, relu_gradient->sources[0]))
             return;
-        const uint32_t other = readers_[between][readers_[between][0] == relu_gradient->op];
-        if (other == none || !is_plain_relu(ir_.ops[other]) || ir_.ops[other].is_gradient ||
-            !have_one_format(between, ir_.ops[other].result))
+        // The normalization's result has two readers. The one that is not the ReLU's gradient must be the
+        // ReLU.
+        const uint32_t relu = readers_[between][readers_[between][0] == relu_gradient->op];
+        if (relu == none || !is_plain_relu(ir_.ops[relu]) || ir_.ops[relu].is_gradient ||
+            !have_one_format(between, ir_.ops[relu].result))
             return;
-        forward->neuron = ir_.ops[other].parameters.neuron;
-        absorb(*forward, steps_[producers_[ir_.ops[other].result]]);
+        forward->neuron = ir_.ops[relu].parameters.neuron;
+        absorb(*forward, steps_[producers_[ir_.ops[relu].result]]);
         step.sources[0] = relu_gradient->sources[0];
         step.fuses_relu_gradient = true;
         relu_gradient->op = none;

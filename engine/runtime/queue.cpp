@@ -62,7 +62,8 @@ struct Job {
 };
 
 struct DeviceQueue;
-thread_local const DeviceQueue *completes_here = nullptr;
+// The queue whose completion handler this thread is running, if any.
+thread_local const DeviceQueue *completing_queue = nullptr;
 
 // Never destroyed, so that a process can exit with work in flight.
 struct Queues {
@@ -147,13 +148,13 @@ struct DeviceQueue {
         queues->paused.notify_all();
         if (is_done) {
             is_completing = true;
-            completes_here = this;
+            completing_queue = this;
             lock.unlock();
             job.completion(job.context, job.outcome, job.outcome == MPSNN_OK ? nullptr : job.error, job.start,
                            now());
             lock.lock();
             is_completing = false;
-            completes_here = nullptr;
+            completing_queue = nullptr;
             jobs.pop_front();
         }
         is_running = false;
@@ -208,7 +209,7 @@ void resume_child() {
     for (DeviceQueue &queue : queues->by_device) {
         new (&queue.has_work) std::condition_variable;
         queue.is_polling = false;
-        queue.started = queue.is_running = queue.is_completing = completes_here == &queue;
+        queue.started = queue.is_running = queue.is_completing = completing_queue == &queue;
     }
     queues->mutex.unlock();
     cpu::forget_threads();
@@ -258,8 +259,8 @@ void run_on_caller(const void *context, double seconds) {
             // The next wait tries again.
         }
         if (seconds > 0 && queue.has_free_job() && queue.jobs.front().context == context)
-            queue.run_first_job(lock, [&, end = now() + seconds](double nominal) {
-                return nominal <= std::min(seconds, max_command_seconds) && now() < end;
+            queue.run_first_job(lock, [&, end = now() + seconds](double estimate) {
+                return estimate <= std::min(seconds, max_command_seconds) && now() < end;
             });
     }
     wake_if_needed(std::move(lock));

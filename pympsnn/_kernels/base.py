@@ -176,8 +176,7 @@ class ImageKernel(KernelEncoder, HasAllocator):
         """Return an independent kernel with the same settings and weights.
 
         The copy shares the data source, the padding policy, the allocator, and the attributes of your subclass.
-        Mirrors ``copyWithZone:device:``. It shares the data source, the padding policy, the allocator, and the
-        attributes of your subclass.
+        Mirrors ``copyWithZone:device:``.
         """
         changes, duplicate = self._property_values(), type(self).__new__(type(self))
         owner = device_handle(f"{self._name}.copy", self.device if device is None else device)

@@ -68,8 +68,7 @@ class KernelWithWeights(ImageKernel):
         """Return an independent kernel with the same settings and weights.
 
         The copy shares the data source, the padding policy, the allocator, and the attributes of your subclass.
-        Mirrors ``copyWithZone:device:``. It shares the data source, the padding policy, the allocator, and the
-        attributes of your subclass.
+        Mirrors ``copyWithZone:device:``.
         """
         self._refuse_in_a_graph()
         values = self._export_weights(f"{self._name}.copy")

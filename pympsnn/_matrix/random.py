@@ -122,8 +122,7 @@ class MPSMatrixRandomMTGP32(MPSMatrixRandom):
         """Prepare the generator's state for archive() and copy().
 
         In pympsnn the state is a stream position that the CPU always knows, so this encodes nothing.
-        Mirrors ``synchronizeStateOnCommandBuffer:``. Here that state is a position that the CPU always knows, so there
-        is nothing to encode.
+        Mirrors ``synchronizeStateOnCommandBuffer:``.
         """
         check(lib.mpsnn_synchronize(commands_handle(f"{self._name}.synchronize_state", command_buffer), ffi.NULL, 0))
 

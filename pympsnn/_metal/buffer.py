@@ -31,9 +31,7 @@ class MTLBuffer(NativeObject):
 
         The view shows the results of finished work, and work sees what you wrote to the view before its commit. On a
         discrete GPU, keeping the two in step slows every commit that uses the buffer, for as long as the view lives.
-        Mirrors ``contents``. They show the results of finished work, and work sees what was written to them before its
-        commit. On a GPU with memory of its own that takes time in each commit that uses the buffer, for as long as the
-        view lives.
+        Mirrors ``contents``.
         """
         start, length, handle = ffi.new("void **"), ffi.new("size_t *"), ffi.cast("mpsnn_handle", self._handle)
         if status := lib.mpsnn_buffer_map(handle, start, length):

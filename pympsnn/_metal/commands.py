@@ -89,8 +89,7 @@ class MTLCommandBuffer(NativeObject):
         """Have `block(buffer)` called when the work is done.
 
         Handlers run one at a time on a separate thread. If a handler raises, wait_until_completed() raises its
-        exception. Mirrors ``addCompletedHandler:``. Handlers run one at a time on a thread of their own. If one raises,
-        wait_until_completed() raises that.
+        exception. Mirrors ``addCompletedHandler:``.
         """
         if not callable(block):
             raise wrong_type(f"{self._name}.add_completed_handler", "block", block, "a function")
@@ -192,8 +191,7 @@ class MPSCommandBuffer(MTLCommandBuffer):
     def commit_and_continue(self) -> None:
         """Commit the root buffer with its handlers, and continue in a new root buffer.
 
-        Blocks while 64 of the queue's buffers are in flight.
-        Mirrors ``commitAndContinue``. It waits while 64 buffers of the queue are in flight.
+        Blocks while 64 of the queue's buffers are in flight. Mirrors ``commitAndContinue``.
         """
         _completion.commit(self._root, lib.mpsnn_command_buffer_commit_and_continue, self._handle)
 

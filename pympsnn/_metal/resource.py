@@ -16,8 +16,7 @@ class Resource(NativeObject):
         """Encode a copy of managed storage back to the CPU.
 
         Reads work without this call. On a discrete GPU it saves the read a separate download.
-        Mirrors ``synchronizeOnCommandBuffer:``. No read needs it, but on a GPU with memory of its own it spares the
-        read a download.
+        Mirrors ``synchronizeOnCommandBuffer:``.
         """
         check(lib.mpsnn_synchronize(commands_handle(f"{self._name}.synchronize", command_buffer), [self._handle], 1))
 

@@ -16,6 +16,9 @@ Layout results(const ConvolutionShape &s) {
     return {{{s.result_pixels(), s.result.channels}}, {{s.outputs(), 1}}};
 }
 
+// Weights are worth prepacking only if training does not change them at every step.
+Gemm::Traits traits_of(const LayerWeights &layer, size_t overlap = 0) { return {!layer.is_trained, overlap}; }
+
 std::vector<PrepackedMatrix> prepacked_for(const Gemm &gemm, size_t groups) {
     std::vector<PrepackedMatrix> prepacked(groups);
     std::generate(prepacked.begin(), prepacked.end(), [&] { return gemm.make_prepacked(); });
@@ -31,13 +34,13 @@ DataPass backward_data_by_col2im(const ConvolutionShape &s, const LayerWeights &
         return depthwise_backward_data(s, layer, workspace);
 
     const PaddedInput padded(s, workspace);
-    Gemm gemm(results(s), weights_of(s), padded.patches(), {!layer.is_trained, padded.overlap()}, workspace);
+    Gemm gemm(results(s), weights_of(s), padded.patches(), traits_of(layer, padded.overlap()), workspace);
     std::vector<PrepackedMatrix> prepacked = prepacked_for(gemm, s.groups);
     return [=, &layer, gemm = std::move(gemm)](const float *dy, float *dx) mutable {
         float *patches = padded.gradient_buffer(dx) + padded.origin();
         FusedEpilogue fused;
         if (padded.overlap() > 0)
-            fused.addend = 0;
+            fused.addend = 0; // patches overlap, so each result is added to what is already there
         for (size_t group = 0; group < s.groups; group++)
             gemm.run(dy + group * s.outputs(), layer.weights->floats() + s.first_weight(group),
                      patches + group * s.inputs(), fused, &prepacked[group], layer.version);
@@ -104,7 +107,7 @@ DataPass convolution_forward(const ConvolutionShape &s, const LayerWeights &laye
         return pass;
 
     const PaddedInput padded(s, workspace);
-    Gemm gemm(padded.patches(), transposed(weights_of(s)), results(s), {!layer.is_trained, 0}, workspace);
+    Gemm gemm(padded.patches(), transposed(weights_of(s)), results(s), traits_of(layer), workspace);
     std::vector<PrepackedMatrix> prepacked = prepacked_for(gemm, s.groups);
     return [=, &layer, gemm = std::move(gemm)](const float *x, float *y) mutable {
         const float *patches = padded.pad(x) + padded.origin();

@@ -42,10 +42,10 @@ Ref<ParameterState> load_onto(const Ref<Device> &device, const DataSource &sourc
     given.normalization.epsilon = spec.normalization.epsilon; // a kernel has its own epsilon
     require(given == spec, "its data source now gives ", given.describe(), "; it must keep ",
             spec.describe());
-    const bool is_first = pair == MPSNN_GAMMA_AND_BETA;
+    const bool is_trainable = pair == MPSNN_GAMMA_AND_BETA;
     return std::make_shared<ParameterState>(
-        "MPSState", upload(device, is_first ? loaded->weights : loaded->means),
-        upload(device, is_first ? loaded->biases : loaded->variances), nullptr);
+        "MPSState", upload(device, is_trainable ? loaded->weights : loaded->means),
+        upload(device, is_trainable ? loaded->biases : loaded->variances), nullptr);
 }
 
 } // namespace
@@ -74,26 +74,26 @@ bool WeightsCopy::is_stale(const DataSource &source, uint32_t pair, const Comman
     if (differs(source, pair))
         return true;
     const WeightsVersion &version = versions_[pair];
-    if (!version.by || version.by == commands.submission)
+    if (!version.copied_by || version.copied_by == commands.submission)
         return false;
-    const Submission::Stage stage = version.by->stage();
+    const Submission::Stage stage = version.copied_by->stage();
     return stage == Submission::Stage::Open
                ? !version.is_override
-               : stage == Submission::Stage::Discarded || version.by->has_failed();
+               : stage == Submission::Stage::Discarded || version.copied_by->has_failed();
 }
 
 void WeightsCopy::did_copy(const DataSource &source, uint32_t pair, const CommandBuffer &commands,
                            const PendingWork &users) {
     // Two open command buffers may be committed in either order, so the copy's version would be unknown.
-    const Submission *own = commands.submission.get();
+    const Submission *encoding = commands.submission.get();
     versions_[pair] = {};
-    if (!has_open_writer(source.shared[pair], own) && !users.has_uncommitted(own))
-        (versions_[pair] = version_of(source, pair)).by = commands.submission;
+    if (!has_open_writer(source.shared[pair], encoding) && !users.has_uncommitted(encoding))
+        (versions_[pair] = version_of(source, pair)).copied_by = commands.submission;
 }
 
 void WeightsCopy::did_override(const DataSource &source, uint32_t pair, const CommandBuffer &commands) {
     WeightsVersion &version = versions_[pair] = version_of(source, pair);
-    version.by = commands.submission;
+    version.copied_by = commands.submission;
     version.is_override = true;
 }
 

@@ -8,6 +8,7 @@
 namespace core {
 
 // Tracks which version of a shared source's values one layer holds. An unshared source is never stale.
+// `pair` picks the weights and biases (or gamma and beta), or else a normalization's mean and variance.
 class WeightsCopy {
 public:
     // Call it just before the load that fills the copy.
@@ -27,13 +28,13 @@ private:
     // A default-constructed version matches no shared source.
     struct WeightsVersion {
         uint64_t generation = 0, writes = 0;
-        Ref<Submission> by{}; // the work that makes the copy; null after a load
+        Ref<Submission> copied_by{}; // null after a load
         bool is_override = false;
     };
 
     static WeightsVersion version_of(const DataSource &source, uint32_t pair);
 
-    std::array<WeightsVersion, 2> versions_{}; // by pair
+    std::array<WeightsVersion, 2> versions_{}; // one for each pair
 };
 
 // The source's current values, for work in `commands` to copy. This function may drop the lock.

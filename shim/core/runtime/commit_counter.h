@@ -28,7 +28,9 @@ private:
     struct Pending {
         Ref<Submission> submission;
         uint64_t amount, end;
-        bool is_overtaken; // a later encode was committed, so this encode was probably dropped
+        // A later encode was committed first. next() then assumes that this command buffer was abandoned,
+        // but its steps still count if it is committed after all.
+        bool is_overtaken;
     };
 
     void collect_committed();

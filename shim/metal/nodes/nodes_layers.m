@@ -27,9 +27,10 @@ static MPSNNFilterNode *binaryConvolution(PMNInputs in) {
 }
 
 // In a graph, MPSCNNConvolutionGradientNode (or its fully connected or transposed subclass) computes a
-// convolution's weight gradient, bias gradient and data gradient. This function makes that node from explicit
-// arguments. More often, makeNode() in nodes.m has the forward node make it. Apple passes the weight gradient
-// to the update method in data_source_convolution.m, inside an MPSCNNConvolutionGradientState.
+// convolution's weight gradient (backward weights), bias gradient and data gradient (backward data). This
+// function makes that node from explicit arguments. More often, makeNode() in nodes.m has the forward node
+// make it. Apple passes the weight gradient to the update method in data_source_convolution.m, inside an
+// MPSCNNConvolutionGradientState.
 static MPSNNFilterNode *convolutionGradient(PMNInputs in) {
     if (in.op->kind == MPSNN_CONVOLUTION_TRANSPOSE)
         return [MPSCNNConvolutionTransposeGradientNode
