@@ -72,8 +72,7 @@ OutputShape infer_reversed_shape(const OutputShape &other, const mpsnn_convoluti
 
 // Names the two usual causes of a wrong channel count, both of which are habits from PyTorch.
 const char *channel_hint(uint32_t kind, const mpsnn_size &source, uint64_t wanted) {
-    if (mpsnn_is_fully_connected(MPSNN_FAMILY_CONVOLUTION, kind) &&
-        source.width * source.height * source.channels == wanted)
+    if (mpsnn_is_fully_connected(MPSNN_FAMILY_CONVOLUTION, kind) && element_count(source) == wanted)
         return ". A fully connected layer does not flatten its source, so make the layer for the source's "
                "(height, width, channels). pytorch.layer_of() takes those as source_shape";
     return source.height == wanted ? ". If an array has them first, move them to its last axis" : "";
