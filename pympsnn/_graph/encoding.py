@@ -1,0 +1,228 @@
+"""The methods with which an MPSNNGraph runs."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from .._core import allocators
+from .._core.batches import Batch, MPSImageBatch, MPSStateBatch, handles_of, state_batch
+from .._core.image import MPSImage, MPSTemporaryImage
+from .._core.state import MPSNNGradientState, MPSState
+from .._ffi import completion as _completion
+from .._ffi.arguments import MaybeNone, items, wrong_type
+from .._ffi.library import check, ffi, lib
+from .._ffi.object import (
+    NativeObject,
+    Property,
+    commands_handle,
+    get_uint,
+    wrap_all,
+)
+from .._metal.commands import MTLCommandBuffer, MTLCommandQueue
+from .._metal.device import MTLDevice
+from ..errors import MPSError, MPSValueError
+
+_Outputs = tuple[MPSImageBatch | None, list[MPSImageBatch], list[MPSStateBatch[Any]]]
+
+
+def _joined(where: str, name: str, batches: list[Any], size: int) -> Any:
+    """Concatenate batches of handles. The C library takes one flat array, so their lengths must be checked here."""
+    if len(batches) == 1 and len(batches[0]) == size and isinstance(batches[0], ffi.CData):
+        return batches[0]
+    handles: list[int] = []
+    for i, batch in enumerate(batches):
+        if len(batch) != size:
+            raise MPSValueError(f"{where}: {name}[{i}] has {len(batch)} entries; the first batch of images has {size}")
+        handles.extend(batch)
+    return ffi.new("mpsnn_handle[]", handles)
+
+
+def _image_count(batches: list[Any]) -> int:
+    """Return the number of single images in the largest batch. An MPSImage may hold several."""
+    counts = (len(each) * get_uint(each[0], lib.MPSNN_PROPERTY_NUMBER_OF_IMAGES) for each in batches if len(each))
+    return max(counts, default=0)
+
+
+def _set_labels(labels: list[bytes | None], batches: Iterable[Any]) -> None:
+    for label, batch in zip(labels, batches, strict=False):  # the caller may not have asked for the batches
+        if label is not None:
+            for handle in batch._handles:
+                check(lib.mpsnn_set_string(handle, lib.MPSNN_PROPERTY_LABEL, label, len(label)))
+
+
+def _split(entries: list[Any], size: int) -> list[list[Any]]:
+    return [entries[first : first + size] for first in range(0, len(entries), size)]
+
+
+class Encodes(NativeObject):
+    device: "Property[MTLDevice]"
+    _user_handles: dict[str, list[Any]]
+    _returns: bool
+    _keep_alive: object = None  # every Python object that the graph may call, even if the nodes change later
+    _labels: tuple[list[bytes | None], ...] = ()  # for the result, the intermediates and the states, if any has one
+    _updates_on_cpu = False
+    _queue: MTLCommandQueue | None = None
+    _async_failure: _completion.UpdateFailure | None = None  # for execute_async()'s handler, not a later call
+
+    def _collect_async_failure(self) -> None:
+        if failure := self._async_failure:
+            failure.collect()
+            self._async_failure = None
+
+    def encode(
+        self,
+        command_buffer: MTLCommandBuffer,
+        source_images: Sequence[MPSImage],
+        source_states: Sequence[MPSState | Sequence[MPSState]] | None = None,
+        intermediate_images: list[MPSImage] | None = None,
+        destination_states: list[Any] | None = None,
+    ) -> MPSImage | MaybeNone:
+        """Encode the graph for one image per input. Returns the result, or None if it is not needed.
+
+        If the sources hold several images, so do the results. Labels and other per-image states then come in batches.
+        Mirrors ``encodeToCommandBuffer:sourceImages:sourceStates:intermediateImages:destinationStates:``.
+        """
+        where = "MPSNNGraph.encode"
+        images = [[handle] for handle in handles_of(where, "source_images", source_images, "MPSImage")]
+        given = () if source_states is None else items(where, "source_states", source_states, "a sequence of MPSState")
+        states = [
+            [each._handle] if isinstance(each, MPSState) else handles_of(where, f"source_states[{i}]", each, "MPSState")
+            for i, each in enumerate(given)
+        ]
+        result, exports, states_out = self._encode(
+            where, command_buffer, images, states, intermediate_images, destination_states
+        )
+        if intermediate_images is not None:
+            intermediate_images.extend(batch[0] for batch in exports)
+        if destination_states is not None:
+            destination_states.extend(batch if len(set(batch._handles)) > 1 else batch[0] for batch in states_out)
+        return None if result is None else result[0]
+
+    def encode_batch(
+        self,
+        command_buffer: MTLCommandBuffer,
+        source_images: Sequence[Sequence[MPSImage]],
+        source_states: Sequence[Sequence[MPSState]] | None = None,
+        intermediate_images: list[MPSImageBatch] | None = None,
+        destination_states: list[Sequence[MPSState]] | None = None,
+    ) -> MPSImageBatch | MaybeNone:
+        """Encode the graph for one batch per input. Returns the result, or None if it is not needed.
+
+        `source_images` is a list of batches, so a graph with one input takes `[batch]`. Each trained layer's update()
+        is called once, with gradients that are summed over the batch, not averaged.
+        Mirrors ``encodeBatchToCommandBuffer:sourceImages:sourceStates:intermediateImages:destinationStates:``.
+        """
+        where = "MPSNNGraph.encode_batch"
+        for name, given in (("source_images", source_images), ("source_states", source_states)):
+            if isinstance(given, Batch):
+                raise wrong_type(where, name, given, "a list with a batch for each input: write [batch]")
+        # The lists keep the batches alive.
+        image_batches = items(where, "source_images", source_images, "a list of batches")
+        state_batches = (
+            () if source_states is None else items(where, "source_states", source_states, "a list of batches")
+        )
+        images = [handles_of(where, f"source_images[{i}]", batch, "MPSImage") for i, batch in enumerate(image_batches)]
+        states = [handles_of(where, f"source_states[{i}]", batch, "MPSState") for i, batch in enumerate(state_batches)]
+        result, exports, states_out = self._encode(
+            where, command_buffer, images, states, intermediate_images, destination_states
+        )
+        if intermediate_images is not None:
+            intermediate_images.extend(exports)
+        if destination_states is not None:
+            destination_states.extend(states_out)
+        return result
+
+    def execute_async(
+        self,
+        source_images: Sequence[MPSImage],
+        completion_handler: Callable[[MPSImage | None, MPSError | None], object],
+    ) -> MPSImage | MaybeNone:
+        """Run the graph on its own queue. Returns the image that will hold the result, if the result is needed.
+
+        `completion_handler(result, error)` is called on the handler thread afterwards. After an error, the result is
+        None. If a CPU update raised, that exception is the error's `__cause__`.
+        Mirrors ``executeAsyncWithSourceImages:completionHandler:``.
+        """
+        where = "MPSNNGraph.execute_async"
+        if not callable(completion_handler):
+            raise wrong_type(where, "completion_handler", completion_handler, "a function")
+        images = [[handle] for handle in handles_of(where, "source_images", source_images, "MPSImage")]
+        self._queue = self._queue or self.device.new_command_queue()
+        commands = self._queue.command_buffer()
+        try:
+            check(lib.mpsnn_command_buffer_allow_early_start(commands._handle))
+            batch = self._encode(where, commands, images, [], None, None)[0]
+            result = None if batch is None else batch[0]
+            if result is not None and not isinstance(result, MPSTemporaryImage):
+                result.synchronize(commands)
+        except BaseException:
+            lib.mpsnn_command_buffer_discard(commands._handle)
+            raise
+        failure = _completion.UpdateFailure(commands) if self._updates_on_cpu else None
+
+        def report(done: MTLCommandBuffer) -> None:
+            error = done.error
+            if failure and (cause := failure.collect()) is not None:
+                error = MPSError(f"{where}: an update on the CPU raised {cause!r}")
+                error.__cause__ = cause
+            completion_handler(None if error else result, error)
+
+        commands.add_completed_handler(report)
+        commands.commit()
+        self._async_failure = failure
+        return result
+
+    def _encode(
+        self,
+        where: str,
+        command_buffer: object,
+        images: list[Any],
+        states: list[Any],
+        exports: object,
+        states_out: object,
+    ) -> _Outputs:
+        for name, given in (("intermediate_images", exports), ("destination_states", states_out)):
+            if given is not None and not isinstance(given, list):
+                raise wrong_type(where, name, given, "a list to append to, or None")
+        size = len(images[0]) if images else 1
+        arguments, image_handles, state_handles = ffi.new("mpsnn_graph_arguments *"), (), ()
+        arguments.batch_size = size
+        arguments.source_images = sources = _joined(where, "source_images", images, size)
+        arguments.source_image_count = len(sources)
+        if states:
+            each = size if len(states[0]) == size else _image_count(images)
+            arguments.source_states = labels = _joined(where, "source_states", states, each)
+            arguments.source_state_count = len(labels)
+        if self._returns:
+            arguments.results = results = ffi.new("mpsnn_handle[]", size)
+            arguments.result_count = size
+        if exports is not None:
+            arguments.intermediate_image_count = count = size * len(self._user_handles["intermediate_image_handles"])
+            arguments.intermediate_images = image_handles = ffi.new("mpsnn_handle[]", count)
+        if states_out is not None and (exported := len(self._user_handles["result_state_handles"])):
+            each = _image_count(images)
+            arguments.destination_state_count = count = each * exported
+            arguments.destination_states = state_handles = ffi.new("mpsnn_handle[]", count)
+        self._collect_async_failure()
+        status = lib.mpsnn_graph_encode(self._handle, commands_handle(where, command_buffer), arguments)
+        allocators.allocated.images = None
+        # A negative status is a callback's exception. Some updates may have been encoded before it was raised.
+        if self._updates_on_cpu and status <= 0:
+            _completion.expect_callbacks(command_buffer, self._keep_alive)
+        check(status)
+        outputs: _Outputs = (
+            MPSImageBatch._owning(results) if self._returns else None,
+            [MPSImageBatch._owning(batch) for batch in _split(list(image_handles), size)] if image_handles else [],
+            [state_batch(batch) for batch in _split(self._wrap_states(state_handles), each)] if state_handles else [],
+        )
+        if self._labels:
+            _set_labels(self._labels[0], outputs[:1])
+            _set_labels(self._labels[1], outputs[1])
+            _set_labels(self._labels[2], outputs[2])
+        return outputs
+
+    def _wrap_states(self, handles: Iterable[int]) -> list[MPSState]:
+        states = wrap_all(handles)
+        for state in states:
+            if isinstance(state, MPSNNGradientState):
+                state._keep_alive = self._keep_alive
+        return states
