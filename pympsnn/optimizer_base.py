@@ -1,8 +1,7 @@
 """The optimizers' descriptor and base class, which picks the overload of encode() that a call means."""
 
-import functools
+import operator
 from collections.abc import Sequence
-from types import NoneType
 from typing import Any, ClassVar, NamedTuple, Self, overload
 
 from ._core.batches import handles_of
@@ -10,7 +9,7 @@ from ._core.kernel import MPSKernel
 from ._core.matrix import MPSMatrix
 from ._core.state import MPSState
 from ._ffi.arguments import bind, instance, real, with_explicit_zeros
-from ._ffi.library import check, ffi, lib
+from ._ffi.library import exception_of, ffi, lib
 from ._ffi.members import Descriptor, Field
 from ._ffi.object import NativeObject, Property, classes, commands_handle, device_handle
 from ._ffi.signatures import any_overload_by_position
@@ -20,7 +19,11 @@ from .enums import MPSNNRegularizationType
 from .errors import MPSTypeError, MPSValueError
 
 DEFAULT_LEARNING_RATE = 0.001
-_MOMENTS = ffi.typeof("mpsnn_moments *")
+_MOMENT_FIELDS = ("momentum", "velocity", "maximum_velocity")  # of mpsnn_moments
+# A training loop makes the same few calls again and again. The key is their keywords and their arguments' classes.
+_calls: "dict[tuple[object, ...], _Call]" = {}
+_MAX_CALLS = 256
+_handle = operator.attrgetter("_handle")
 
 
 class MPSNNOptimizerDescriptor(Descriptor):
@@ -96,30 +99,40 @@ def _operands(first: type, second: type, keywords: tuple[str, ...]) -> tuple[str
     return suffix, {f"{stem}_{suffix}": kind for stem in ("input_gradient", "input_values", "result_values")}
 
 
-class _Overload(NamedTuple):
-    """One overload of encode()."""
+class _Call(NamedTuple):
+    """Where encode() finds its operands among a call's positional and keyword arguments."""
 
-    where: str
-    order: tuple[str, ...]
-    operands: list[tuple[str, Any]]  # (keyword, class) of the gradient, the values and the result
-    moments: list[tuple[str, str]]  # (keyword, field of mpsnn_moments) of each moment
+    gradient: int
+    values: int
+    result: int
+    moments: list[tuple[int, int]]  # the place of each that is given, and its field in mpsnn_moments
     takes_pairs: bool  # whether each moment is a list: [weights, biases] or [gamma, beta]
 
 
-@functools.lru_cache  # a training loop makes the same few calls again and again
-def _overload_of(kind: type["MPSNNOptimizer"], names: tuple[str, ...], *types: type) -> _Overload:
-    """`types` are the classes of the positional arguments, and then those of the keyword arguments in `names`."""
-    args = types[: len(types) - len(names)]
-    keywords = tuple(name for name, each in zip(names, types[len(args) :], strict=True) if each is not NoneType)
-    first, second = (*args, object, object)[:2]
+def _checked_call(kind: type["MPSNNOptimizer"], args: Sequence[object], kwargs: dict[str, Any]) -> _Call:
+    """Find the overload that a call means, and raise if an argument does not fit it."""
+    where = f"{kind.__name__}.encode"
+    keywords = tuple(name for name, value in kwargs.items() if value is not None)
+    first, second = (*map(type, args), object, object)[:2]
     suffix, kinds = _operands(first, second, keywords)
     *inputs, last = kinds
-    moments = {f"{stem}_{suffix}": field for stem, field in kind._moments.items()}
-    order = [*inputs, *moments, last]
+    fields = {f"{stem}_{suffix}": _MOMENT_FIELDS.index(field) for stem, field in kind._moments.items()}
+    order = [*inputs, *fields, last]
     if len(args) == len(order) - 1 and last not in keywords:  # the optional moment is omitted
         order[-2], order[-1] = order[-1], order[-2]
-    operands = [(name, classes[kinds[name]]) for name in (inputs[0], inputs[-1], last)]
-    return _Overload(f"{kind.__name__}.encode", tuple(order), operands, [*moments.items()], suffix == "vectors")
+    given = bind(where, args, order, kwargs)
+    place = [*order[: len(args)], *kwargs].index
+    moments = [name for name in fields if given[name] is not None]
+    for name in moments:
+        if suffix != "vectors":
+            instance(where, name, given[name], classes[kinds[last]])
+        elif not 1 <= (count := len(handles_of(where, name, given[name], "MPSVector"))) <= 2:
+            raise MPSValueError(f"{where}: {name} has {count} vectors; it must be [weights] or [weights, biases]")
+    operands = inputs[0], inputs[-1], last
+    for name in operands:
+        instance(where, name, given[name], classes[kinds[name]])
+    gradient, values, result = map(place, operands)
+    return _Call(gradient, values, result, [(place(name), fields[name]) for name in moments], suffix == "vectors")
 
 
 # Pickles name this function and the optimizer classes by their modules, so neither may move.
@@ -174,23 +187,26 @@ class MPSNNOptimizer(MPSKernel):
         return {name: getattr(self, name) for name in (*MPSNNOptimizerDescriptor()._values, *self._own_settings)}
 
     def _encode(self, command_buffer: object, args: Sequence[object], kwargs: dict[str, object]) -> None:
-        own: type = type(self)
-        types = map(type, (*args, *kwargs.values()) if kwargs else args)
-        where, order, operands, moments, takes_pairs = _overload_of(own, tuple(kwargs), *types)
-        given = bind(where, args, order, kwargs)
-        fields = {}
-        for name, field in moments:
-            if (value := given[name]) is None:
-                continue
-            if not takes_pairs:
-                fields[field] = [instance(where, name, value, operands[-1][1])._handle]
-                continue
-            fields[field] = handles = handles_of(where, name, value, "MPSVector")
-            if not 1 <= len(handles) <= 2:
-                raise MPSValueError(
-                    f"{where}: {name} has {len(handles)} vectors; it must be [weights] or [weights, biases]"
-                )
-        gradient, values, result = [instance(where, name, given[name], kind)._handle for name, kind in operands]
-        struct = ffi.new(_MOMENTS, fields) if fields else ffi.NULL
-        commands = commands_handle(where, command_buffer)
-        check(lib.mpsnn_optimizer_encode(self._handle, commands, gradient, values, struct, result))
+        given: Any = (*args, *kwargs.values()) if kwargs else args
+        key = (type(self), type(command_buffer), *kwargs, *map(type, given))
+        if (call := _calls.get(key)) is None:
+            call = _checked_call(type(self), args, kwargs)
+            commands_handle(f"{type(self).__name__}.encode", command_buffer)
+            if len(_calls) == _MAX_CALLS:
+                _calls.clear()
+            _calls[key] = call
+        gradient, values, result, places, takes_pairs = call
+        moments: list[Any] = [(), (), ()]
+        # The classes are known to fit. Only the entries of a list may not, and then the C library refuses them.
+        try:
+            for place, field in places:
+                moments[field] = ([*map(_handle, given[place])] or None) if takes_pairs else (given[place]._handle,)
+            operands = given[gradient]._handle, given[values]._handle, [moments], given[result]._handle
+            status = lib.mpsnn_optimizer_encode(self._handle, _handle(command_buffer), *operands)
+        except (AttributeError, TypeError, IndexError):
+            _checked_call(type(self), args, kwargs)
+            raise
+        if status:
+            error = exception_of(status)
+            _checked_call(type(self), args, kwargs)
+            raise error

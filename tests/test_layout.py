@@ -9,7 +9,7 @@ from support import ROOT
 
 NATIVE = (".h", ".c", ".cpp", ".m", ".cu", ".cuh", ".inc")
 CONTRACT = ["shim/include", "shim/backend"]
-CORE = [f"shim/core/{name}" for name in "base runtime resources ops nodes kernels graph matrix rnn".split()]  # noqa: SIM905
+CORE = [f"shim/core/{name}" for name in "base runtime resources ops nodes kernels training graph matrix rnn".split()]  # noqa: SIM905
 ENGINE = [f"engine/{name}" for name in "formulas base ops plan runtime api".split()]  # noqa: SIM905
 # Each list is in order: a folder may use those before it.
 NATIVE_ORDERS = [

@@ -67,7 +67,7 @@ mpsnn_status synchronize_all(void *command_buffer, mpsnn_storage_kind kind, void
 mpsnn_status commands_commit(void *command_buffer, mpsnn_completion completion, void *context, void **next) {
     return guarded(command_buffer, [&] {
         auto following = next ? std::make_unique<CommandBuffer>() : nullptr;
-        commit(as<CommandBuffer>(command_buffer), completion, context);
+        commit(as<CommandBuffer>(command_buffer), completion, context, false);
         if (next)
             *next = to_handle(std::move(following));
     });
@@ -96,20 +96,30 @@ bool is_shared(const mpsnn_image_descriptor &d) { return d.storage_mode == MPSNN
 mpsnn_status destinations_create(void *device, void *command_buffer, const mpsnn_image_descriptor *d,
                                  size_t count, void **out) {
     return guarded(device, [&] {
-        to_handles(Image::batch(d->size, count, d->format, when_for(command_buffer), d->number_of_images,
-                                is_shared(*d)),
-                   out);
+        const size_t images = checked_product({count, d->number_of_images});
+        to_handles(
+            Image::batch(d->size, images, d->format, when_for(command_buffer), is_shared(*d)).split(count),
+            out);
     });
 }
 
-mpsnn_status images_create(void *device, const mpsnn_image_descriptor *d, const void *bytes, size_t count,
-                           void **out) {
-    return guarded(device, [&] {
-        std::vector<Image> images =
-            Image::batch(d->size, count, d->format, Memory::When::Now, 1, is_shared(*d));
-        images[0].memory->fill_parent(bytes);
-        to_handles(std::move(images), out);
-    });
+void add_batches(mpsnn_backend_table &t) {
+    t.batch_create = [](void *device, const mpsnn_image_descriptor *d, mpsnn_batch_fill fill,
+                        const void *context, void **out) {
+        return guarded(device, [&] {
+            auto batch = std::make_unique<Image>(
+                Image::batch(d->size, d->number_of_images, d->format, Memory::When::Now, is_shared(*d)));
+            if (fill)
+                batch->memory->fill(d->number_of_images, fill, context);
+            *out = to_handle(std::move(batch));
+        });
+    };
+    t.batch_contents = [](void *batch, const void **bytes) {
+        return guarded(batch, [&] { *bytes = as<Image>(batch).memory->host_bytes(); });
+    };
+    t.batch_split = [](void *batch, size_t count, void **out) {
+        return guarded(batch, [&] { to_handles(as<Image>(batch).split(count), out); });
+    };
 }
 
 mpsnn_status texture_create(void *device, void *command_buffer, const mpsnn_texture_descriptor *d,
@@ -123,38 +133,24 @@ mpsnn_status texture_create(void *device, void *command_buffer, const mpsnn_text
     });
 }
 
-mpsnn_status labels_create(void *device, const mpsnn_labels_source *sources, size_t count,
-                           mpsnn_labels_objects *objects) {
+mpsnn_status labels_create(void *device, const mpsnn_labels_source *source, mpsnn_labels_objects *objects) {
     return guarded(device, [&] {
-        const auto batch_of = [&](const mpsnn_size &size, bool is_wanted) {
-            return is_wanted ? Image::batch(size, count, MPSNN_FORMAT_FLOAT32, Memory::When::Now)
-                             : std::vector<Image>();
+        // Sets `image` to the given one, or else to a new one, which it also returns.
+        const auto take = [&](Image &image, void *given, const mpsnn_size &size,
+                              const float *values) -> std::unique_ptr<Object> {
+            image = given ? as<Image>(given) : Image::batch(size, 1, MPSNN_FORMAT_FLOAT32, Memory::When::Now);
+            if (values)
+                image.store(values);
+            return given ? nullptr : std::make_unique<Image>(image);
         };
-        std::vector<Image> labels = batch_of(sources->size, sources->labels),
-                           weights = batch_of(sources->size, sources->weights),
-                           losses = batch_of(sources->loss_size, true);
-        std::vector<std::array<std::unique_ptr<Object>, 4>> made(count);
-        for (size_t i = 0; i < count; i++) {
-            const auto fill = [&](Image &image, std::vector<Image> &batch, const float *values,
-                                  void *given) -> std::unique_ptr<Object> {
-                if (given)
-                    image = as<Image>(given);
-                if (batch.empty())
-                    return nullptr;
-                image = batch[i];
-                if (values)
-                    image.store(values);
-                return std::make_unique<Image>(std::move(batch[i]));
-            };
-            auto state = std::make_unique<Labels>();
-            made[i][1] = fill(state->loss, losses, nullptr, nullptr);
-            made[i][2] = fill(state->labels, labels, sources[i].labels, sources[i].labels_image);
-            made[i][3] = fill(state->weights, weights, sources[i].weights, sources[i].weights_image);
-            made[i][0] = std::move(state);
-        }
-        for (auto &[state, loss, its_labels, its_weights] : made)
-            *objects++ = {to_handle(std::move(state)), to_handle(std::move(loss)),
-                          to_handle(std::move(its_labels)), to_handle(std::move(its_weights))};
+        auto state = std::make_unique<Labels>();
+        auto loss = take(state->loss, source->loss_image, source->loss_size, nullptr),
+             labels = take(state->labels, source->labels_image, source->size, source->labels),
+             weights = source->weights || source->weights_image
+                           ? take(state->weights, source->weights_image, source->size, source->weights)
+                           : nullptr;
+        *objects = {to_handle(std::move(state)), to_handle(std::move(loss)), to_handle(std::move(labels)),
+                    to_handle(std::move(weights))};
     });
 }
 
@@ -268,7 +264,7 @@ mpsnn_backend_table make_table() {
     mpsnn_backend_table t{};
     t.version = MPSNN_BACKEND_VERSION;
     t.last_error = []() -> const char * { return message; };
-    t.release = [](void *object) { delete static_cast<Object *>(object); };
+    t.release = [](void *object) { static_cast<Object *>(object)->release(); };
     t.list_devices = list_devices;
     t.allocated_size = [](void *device, uint64_t *length) {
         return guarded([&] { *length = as<Object>(device).device->allocated; });
@@ -285,6 +281,10 @@ mpsnn_backend_table make_table() {
     t.commands_create = [](void *owner, void **out) { return create<CommandBuffer>(owner, out); };
     t.commands_prefetch = nothing_to_do;
     t.commands_commit = commands_commit;
+    t.commands_commit_awaited = [](void *command_buffer, mpsnn_completion completion, void *context) {
+        return guarded(command_buffer,
+                       [&] { commit(as<CommandBuffer>(command_buffer), completion, context, true); });
+    };
     t.commands_run_on_caller = run_on_caller;
     t.buffer_create = buffer_create;
     t.buffer_create_temporary = buffer_create_temporary;
@@ -297,7 +297,6 @@ mpsnn_backend_table make_table() {
         return create<Image>(owner, out, d->size, d->number_of_images, d->format, when_for(command_buffer),
                              is_shared(*d));
     };
-    t.images_create = images_create;
     t.destinations_create = destinations_create;
     t.image_view = [](void *parent, uint64_t first_slice, uint64_t slice_count, uint64_t channels,
                       void **out) {
@@ -328,10 +327,7 @@ mpsnn_backend_table make_table() {
     t.release_temporary = [](void *temporary) {
         return guarded([&] { as<Object>(temporary).release_temporary(); });
     };
-    t.labels_create = [](void *device, const mpsnn_labels_source *source, mpsnn_labels_objects *objects) {
-        return labels_create(device, source, 1, objects);
-    };
-    t.labels_create_batch = labels_create;
+    t.labels_create = labels_create;
     t.random_create = [](void *owner, const mpsnn_random *, void **out) {
         return create<Object>(owner, out);
     };
@@ -357,6 +353,7 @@ mpsnn_backend_table make_table() {
         return guarded([&] { *was_on = record_profile(is_on); });
     };
     t.profile_read = profile_read;
+    add_batches(t);
     add_recurrent_layers(t);
     add_recurrent_image_layers(t);
     add_states(t);

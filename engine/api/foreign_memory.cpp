@@ -8,7 +8,8 @@ namespace {
 mpsnn_status buffer_wrap(void *device, void *address, uint64_t length, void (*release)(void *), void *context,
                          void **out, void **contents) {
     std::shared_ptr<void> owner;
-    if (const mpsnn_status status = guarded([&] { owner = {context, release}; }))
+    if (const mpsnn_status status =
+            guarded([&] { owner = release ? std::shared_ptr<void>(context, release) : nullptr; }))
         return status;
     return guarded(device, [&] {
         auto buffer = std::make_unique<Buffer>(std::make_shared<Memory>(address, length, owner));
@@ -18,9 +19,10 @@ mpsnn_status buffer_wrap(void *device, void *address, uint64_t length, void (*re
     });
 }
 
-mpsnn_status images_wrap(void *buffer, const mpsnn_image_descriptor *d, size_t count, void **out) {
+mpsnn_status batch_wrap(void *buffer, const mpsnn_image_descriptor *d, void **out) {
     return guarded(buffer, [&] {
-        to_handles(Image::batch_over(as<Buffer>(buffer).memory, d->size, count, d->format), out);
+        *out = to_handle(
+            std::make_unique<Image>(Image::batch_over(as<Buffer>(buffer).memory, d->size, d->format)));
     });
 }
 
@@ -68,7 +70,7 @@ mpsnn_status copy_plane(void *command_buffer, const mpsnn_plane_copy *given) {
 
 void add_foreign_memory(mpsnn_backend_table &t) {
     t.buffer_wrap = buffer_wrap;
-    t.images_wrap = images_wrap;
+    t.batch_wrap = batch_wrap;
     t.buffer_lend = buffer_lend;
     t.image_locate = image_locate;
     t.copy_plane = copy_plane;

@@ -2,7 +2,6 @@
 #include "api/graph.h"
 
 #include "api/weight_updates.h"
-#include "plan/costs.h"
 #include "runtime/device.h"
 
 namespace engine {
@@ -54,13 +53,13 @@ std::shared_ptr<Program> Graph::program_for(const mpsnn_graph_encoding &encoding
 
 void Graph::bind_inputs(RunArgs &run, const mpsnn_graph_encoding &encoding) {
     const size_t batch = encoding.batch_size;
+    run.each = encoding.has_whole_batches ? batch : 1;
     run.first_image = encoding.random_position;
-    for (size_t i = 0; i < ir_->sources.size() * batch; i++)
+    for (size_t i = 0; i < ir_->sources.size() * batch / run.each; i++)
         run.sources.push_back(as<Image>(encoding.sources[i]));
-    for (size_t i = 0; i < ir_->state_count * batch; i++)
+    for (size_t i = 0; i < ir_->state_count * batch / run.each; i++)
         run.labels.push_back(as<Labels>(encoding.states[i]));
     run.factors.resize(ir_->ops.size());
-    run.transforms.resize(ir_->ops.size());
     for (size_t op = 0; op < ir_->ops.size(); op++) {
         run.factors[op] = encoding.inputs[op].factor;
         if (const mpsnn_transform *transforms = encoding.inputs[op].transforms)
@@ -74,16 +73,23 @@ void Graph::make_outputs(RunArgs &run, const mpsnn_graph_encoding &encoding, Pen
         const bool is_result = image == ir_->first_result;
         const bool is_given = *handle;
         const bool temporary = is_result ? encoding.result_is_temporary : ir_->images[image].is_temporary;
-        for (size_t i = 0; is_given && i < encoding.batch_size; i++)
+        const size_t entries = encoding.batch_size / run.each;
+        for (size_t i = 0; is_given && i < entries; i++)
             run.outputs.push_back(as<Image>(*handle++));
         if (is_given)
             continue;
-        for (Image &made :
-             Image::batch(encoding.shapes[image].size, encoding.batch_size, encoding.shapes[image].format,
-                          temporary ? Memory::When::Deferred : Memory::When::Now)) {
+        const auto add = [&](Image made) {
             pending.emplace_back(handle++, std::make_unique<Image>(made));
             run.outputs.push_back(std::move(made));
-        }
+        };
+        Image whole =
+            Image::batch(encoding.shapes[image].size, encoding.batch_size, encoding.shapes[image].format,
+                         temporary ? Memory::When::Deferred : Memory::When::Now);
+        if (entries == 1)
+            add(std::move(whole));
+        else
+            for (Image &made : whole.split(entries))
+                add(std::move(made));
     }
 }
 
@@ -102,12 +108,12 @@ void Graph::make_exports(RunArgs &run, const Program &program, const mpsnn_graph
     }
 }
 
-Command Graph::transfer(const char *name, const std::vector<Image> &images, size_t batch,
-                        std::function<void()> run) const {
+Command Graph::transfer(const char *name, const std::vector<Image> &images, const RunArgs &run, size_t batch,
+                        std::function<void()> work) const {
     size_t count = 0;
     for (const Image &image : images)
-        count += elements(image.size);
-    return {{name, {count ? batch : 0, count / batch}, origin_}, cost_of_copy(count), std::move(run)};
+        count += run.each * elements(image.size);
+    return {{name, {count ? batch : 0, count / batch}, origin_}, cost_of_copy(count), std::move(work)};
 }
 
 Command Graph::import_values(const mpsnn_weight_import &given) const {
@@ -123,17 +129,10 @@ Command Graph::import_values(const mpsnn_weight_import &given) const {
             }};
 }
 
-void Graph::encode_update(CommandBuffer &command_buffer, const Program &program, uint32_t index,
+void Graph::encode_update(CommandBuffer &command_buffer, Program &program, uint32_t index,
                           uint32_t update_kind, const mpsnn_graph_encoding &encoding) {
     const Op &op = ir_->ops[index];
-    const uint32_t forward = ir_->ops[op.forward].layer;
-    std::vector<StateParts> states = program.states(op.forward);
-    if (op.family == MPSNN_FAMILY_CONVOLUTION) {
-        // The update callback gets the live weights, which saves a copy in every training step.
-        states[0][MPSNN_PART_WEIGHTS] = ir_->layers[forward].weights;
-        states[0][MPSNN_PART_BIASES] = ir_->layers[forward].biases;
-    }
-    const std::vector<mpsnn_state_parts> handles = to_state_parts(states, true);
+    const std::vector<mpsnn_state_parts> &handles = program.lend_states(op.forward);
     mpsnn_weight_buffers result{};
     const size_t before = command_buffer.commands.size();
     encoding.update(encoding.context, index, update_kind, handles.data(), handles.size(), &result);
@@ -146,21 +145,16 @@ void Graph::encode_update(CommandBuffer &command_buffer, const Program &program,
 
 Command Graph::update_command(CommandBuffer &command_buffer, size_t first_of_callback, uint32_t index,
                               uint32_t update_kind, const mpsnn_weight_buffers &result) const {
-    const Op &op = ir_->ops[index];
-    std::vector<LayerWeights *> layers{&ir_->layers[op.layer]};
-    if (const uint32_t forward = ir_->ops[op.forward].layer; forward != op.layer)
-        layers.push_back(&ir_->layers[forward]);
+    const auto layers = ir_->updated_layers(index);
     // Returns the values to copy into the layers, or an empty view if the optimizer will make the copies.
     const auto left_to_copy = [&](void *buffer, uint64_t offset,
                                   std::shared_ptr<Memory> LayerWeights::*part) {
         const size_t floats = layers[0]->*part ? (layers[0]->*part)->float_count() : 0;
         const MatrixView values = MatrixView::of_floats(floats ? buffer : nullptr, offset, floats);
-        std::vector<OptimizerWork::Copy> copies;
-        for (const LayerWeights *layer : layers)
-            if (layer->*part)
-                copies.push_back({layer->*part, part == &LayerWeights::weights
-                                                    ? layer->rounding()
-                                                    : uint32_t{MPSNN_FORMAT_FLOAT32}});
+        OptimizerWork::Copies copies;
+        for (size_t i = 0; values && i < layers.size() && layers[i] && layers[i]->*part; i++)
+            copies[i] = {layers[i]->*part, part == &LayerWeights::weights ? layers[i]->rounding()
+                                                                          : uint32_t{MPSNN_FORMAT_FLOAT32}};
         return values && copy_in_optimizer(command_buffer.commands, first_of_callback, values, copies)
                    ? MatrixView{}
                    : values;
@@ -171,16 +165,50 @@ Command Graph::update_command(CommandBuffer &command_buffer, size_t first_of_cal
     const MatrixView second = left_to_copy(result.biases, result.biases_offset,
                                            is_weights ? &LayerWeights::biases : &LayerWeights::variance);
     const size_t count = layers[0]->weights->float_count();
-    return {{name_of_update(update_kind), {count}, nodes_[index]},
-            cost_of_copy(first ? count : 0),
-            [ir = ir_, layers = std::move(layers), update_kind, first, second] {
-                for (LayerWeights *layer : layers)
-                    layer->update(update_kind, first.at(0), second.at(0));
-            }};
+    Command command{
+        {name_of_update(update_kind), {count}, nodes_[index]}, cost_of_copy(first ? count : 0), {}};
+    const auto update = [ir = ir_.get(), index, update_kind](const float *weights = nullptr,
+                                                             const float *biases = nullptr) {
+        for (LayerWeights *layer : ir->updated_layers(index))
+            if (layer)
+                layer->update(update_kind, weights, biases);
+    };
+    if (first || second)
+        command.run = [update, first, second] { update(first.at(0), second.at(0)); };
+    else
+        command.run = update;
+    return command;
+}
+
+// The commands hold plain pointers, which fit in a std::function without an allocation. The last owns `run`.
+void Graph::encode_steps(CommandBuffer &command_buffer, std::shared_ptr<Run> run,
+                         const mpsnn_graph_encoding &encoding) {
+    Program &program = *run->program;
+    const Plan &plan = program.plan();
+    const size_t batch = plan.batch_size;
+    Run *const own = run.get();
+    std::vector<Command> &commands = command_buffer.commands;
+    for (size_t i = 0; i < encoding.import_count; i++)
+        commands.push_back(import_values(encoding.imports[i]));
+    commands.push_back(
+        transfer("load images", run->sources, *run, batch, [own] { own->program->load(*own); }));
+    for (size_t i = 0; i < plan.steps.size(); i++) {
+        const Step &step = plan.steps[i];
+        const mpsnn_size &size = plan.shapes[step.result].size;
+        const auto &node = nodes_[step.op];
+        commands.emplace_back(
+            ProfileTag{node->class_name.c_str(), {batch, size.height, size.width, size.channels}, node},
+            program.cost(i), [own, i] { own->program->compute(i, *own); });
+        for (uint32_t update_kind : {MPSNN_UPDATES_WEIGHTS, MPSNN_UPDATES_STATISTICS})
+            if (ir_->ops[step.op].updates & update_kind)
+                encode_update(command_buffer, program, step.op, update_kind, encoding);
+    }
+    commands.push_back(
+        transfer("store images", own->outputs, *own, batch, [run] { run->program->store(*run); }));
 }
 
 void Graph::encode(CommandBuffer &command_buffer, const mpsnn_graph_encoding &encoding) {
-    const auto run = std::make_shared<RunArgs>();
+    const auto run = std::make_shared<Run>();
     PendingHandles pending;
     bind_inputs(*run, encoding);
     make_outputs(*run, encoding, pending);
@@ -191,32 +219,23 @@ void Graph::encode(CommandBuffer &command_buffer, const mpsnn_graph_encoding &en
         if (run->outputs[i].color.is_srgb) {
             if (shapes.empty())
                 shapes.assign(encoding.shapes, encoding.shapes + ir_->images.size());
-            shapes[ir_->outputs[i / encoding.batch_size]].format = MPSNN_FORMAT_FLOAT32;
+            shapes[ir_->outputs[i * run->each / encoding.batch_size]].format = MPSNN_FORMAT_FLOAT32;
             planned.shapes = shapes.data();
         }
-    const auto program = program_for(planned);
-    make_exports(*run, *program, encoding, pending);
+    run->program = program_for(planned);
+    make_exports(*run, *run->program, encoding, pending);
 
-    const Plan &plan = program->plan();
-    const size_t batch = plan.batch_size;
-    for (size_t i = 0; i < encoding.import_count; i++)
-        command_buffer.commands.push_back(import_values(encoding.imports[i]));
-    command_buffer.commands.push_back(
-        transfer("load images", run->sources, batch, [program, run] { program->load(*run); }));
-    for (size_t i = 0; i < plan.steps.size(); i++) {
-        const Step &step = plan.steps[i];
-        const mpsnn_size &size = plan.shapes[step.result].size;
-        const auto &node = nodes_[step.op];
-        command_buffer.commands.push_back(
-            {{node->class_name.c_str(), {batch, size.height, size.width, size.channels}, node},
-             cost_of(*ir_, plan, step),
-             [program, run, i] { program->compute(i, *run); }});
-        for (uint32_t update_kind : {MPSNN_UPDATES_WEIGHTS, MPSNN_UPDATES_STATISTICS})
-            if (ir_->ops[step.op].updates & update_kind)
-                encode_update(command_buffer, *program, step.op, update_kind, encoding);
+    std::vector<Command> &commands = command_buffer.commands;
+    const size_t first = commands.size();
+    try {
+        if (first == 0)
+            commands.reserve(last_command_count_);
+        encode_steps(command_buffer, run, encoding);
+    } catch (...) {
+        commands.erase(commands.begin() + static_cast<ptrdiff_t>(first), commands.end());
+        throw;
     }
-    command_buffer.commands.push_back(
-        transfer("store images", run->outputs, batch, [program, run] { program->store(*run); }));
+    last_command_count_ = commands.size() - first;
     for (auto &[handle, object] : pending)
         *handle = to_handle(std::move(object));
 }

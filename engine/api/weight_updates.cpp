@@ -36,19 +36,19 @@ bool OptimizerCommand::touches(const MatrixView &rows) const {
 }
 
 void OptimizerCommand::operator()() const {
-    if (!copies.empty())
+    if (has_copies())
         profile_notes.fast_paths |= MPSNN_FAST_PATH_FUSED_WEIGHT_COPY;
     Device::current().optimize(*this);
 }
 
 bool copy_in_optimizer(std::vector<Command> &commands, size_t first, const MatrixView &weights,
-                       const std::vector<OptimizerWork::Copy> &copies) {
+                       const OptimizerWork::Copies &copies) {
     const auto is_in_a_copy = [&](const MatrixView &r) {
-        return std::any_of(copies.begin(), copies.end(), [&](const auto &c) { return c.memory == r.memory; });
+        return r && (r.memory == copies[0].memory || r.memory == copies[1].memory);
     };
     for (size_t i = commands.size(); i-- > first;) {
         auto *step = commands[i].run.target<OptimizerCommand>();
-        if (!step || !step->copies.empty())
+        if (!step || step->has_copies())
             return false;
         if (step->writes_exactly(weights)) {
             // An operand may be a whole copy, since each element is read before it is replaced.
@@ -92,8 +92,8 @@ bool ImportCommand::reuse_earlier_command(std::vector<Command> &earlier) {
             return true;
         }
         auto *step = command->run.target<OptimizerCommand>();
-        if (step && step->writes_exactly(first_) && step->copies.empty()) {
-            step->copies.push_back({weights_, layer_->rounding()});
+        if (step && step->writes_exactly(first_) && !step->has_copies()) {
+            step->copies[0] = {weights_, layer_->rounding()};
             return true;
         }
         if (!step || step->touches(first_))

@@ -18,7 +18,7 @@ struct OptimizerCommand : OptimizerWork {
 // Fuses `copies` into the optimizer step that writes `weights`, searching from commands[first] on. Returns
 // false if there is no such step, or if fusing would differ from copying after the last command.
 bool copy_in_optimizer(std::vector<Command> &commands, size_t first, const MatrixView &weights,
-                       const std::vector<OptimizerWork::Copy> &copies);
+                       const OptimizerWork::Copies &copies);
 
 // On the CPU, an import gives a convolution a new block of weights and never overwrites the old block. An
 // earlier optimizer step can then fill the new block, and a forward kernel and its gradient can share it.

@@ -124,13 +124,6 @@ size_t bytes_of(const Image &image) {
     return elements(image.size) * mpsnn_element_bytes(image.stored_format());
 }
 
-std::vector<Image> images_in(std::vector<std::shared_ptr<Memory>> parts, const Image &model) {
-    std::vector<Image> images(parts.size(), model);
-    for (size_t i = 0; i < parts.size(); i++)
-        images[i].memory = std::move(parts[i]);
-    return images;
-}
-
 } // namespace
 
 Memory::Memory(size_t length, When when, bool is_shared)
@@ -146,24 +139,21 @@ Memory::Memory(void *address, size_t length, std::shared_ptr<void> owner) : Memo
         start_ = static_cast<std::byte *>(address);
 }
 
-std::vector<std::shared_ptr<Memory>> Memory::contiguous_parts(size_t length, size_t count, When when,
-                                                              bool is_shared) {
-    const auto parent = std::make_shared<Memory>(checked_product({length, count}), When::Deferred, is_shared);
-    parent->is_zeroed_ = false;
-    return parts_of(parent, length, count, when);
+std::shared_ptr<Memory> Memory::uninitialized(size_t length, When when, bool is_shared) {
+    auto block = std::make_shared<Memory>(length, When::Deferred, is_shared);
+    block->is_zeroed_ = false;
+    if ((block->when_ = when) == When::Now)
+        block->allocate();
+    return block;
 }
 
-std::vector<std::shared_ptr<Memory>> Memory::parts_of(const std::shared_ptr<Memory> &parent, size_t length,
-                                                      size_t count, When when) {
-    std::vector<std::shared_ptr<Memory>> parts(count);
-    for (size_t i = 0; i < count; i++) {
-        Memory &part = *(parts[i] = std::make_shared<Memory>(length, When::Deferred, parent->is_shared_));
-        part.parent_ = parent;
-        part.offset_ = i * length;
-        if ((part.when_ = when) == When::Now)
-            part.allocate();
-    }
-    return parts;
+std::shared_ptr<Memory> Memory::part_of(const std::shared_ptr<Memory> &parent, size_t index, size_t count) {
+    auto part = std::make_shared<Memory>(parent->length_ / count, When::Deferred, parent->is_shared_);
+    part->parent_ = parent;
+    part->offset_ = index * part->length_;
+    if ((part->when_ = parent->when_) == When::Now)
+        part->allocate();
+    return part;
 }
 
 std::pair<std::shared_ptr<Memory>, size_t> Memory::whole_block(std::shared_ptr<Memory> block) {
@@ -173,22 +163,23 @@ std::pair<std::shared_ptr<Memory>, size_t> Memory::whole_block(std::shared_ptr<M
     return {block, offset};
 }
 
-void Memory::fill_parent(const void *bytes) {
+void Memory::fill(size_t count, mpsnn_batch_fill write, const void *context) {
+    std::byte *to = host_bytes();
+    if (!has_two_copies())
+        return write(context, to, 0, count);
     // Copy in chunks, so that a GPU uploads one chunk while the next is written. Use several threads, because
     // one core copies more slowly than the bus.
-    constexpr size_t chunk = 2 << 20;
+    constexpr size_t chunk_bytes = 2 << 20;
     constexpr size_t max_threads = 8;
-    const size_t length = parent_->length_;
-    const size_t wanted = has_two_copies() ? std::min(cpu::thread_count(), 1 + length / chunk / 2) : 1;
-    std::byte *to = parent_->host_bytes();
+    const size_t each = length_ / count, chunk = ceil_div(chunk_bytes, each);
+    const size_t wanted = std::min(cpu::thread_count(), 1 + count / chunk / 2);
     std::atomic<size_t> next{0};
     std::exception_ptr failures[max_threads];
     const auto copy = [&](size_t thread) {
         try {
-            for (size_t at; (at = next.fetch_add(chunk)) < length;) {
-                const std::byte *from = static_cast<const std::byte *>(bytes) + at;
-                std::memcpy(to + at, from, std::min(chunk, length - at));
-                parent_->did_modify(at, chunk);
+            for (size_t first; (first = next.fetch_add(chunk)) < count;) {
+                write(context, to + first * each, first, std::min(chunk, count - first));
+                did_modify(first * each, chunk * each);
             }
         } catch (...) {
             failures[thread] = std::current_exception();
@@ -285,9 +276,7 @@ std::shared_ptr<Memory> make_floats(size_t count, Memory::When when) {
 }
 
 std::shared_ptr<Memory> uninitialized_floats(size_t count) {
-    auto block = make_floats(count, Memory::When::Deferred);
-    block->floats_to_overwrite();
-    return block;
+    return Memory::uninitialized(checked_product({count, sizeof(float)}), Memory::When::Now);
 }
 
 std::shared_ptr<Memory> Recycler::take(size_t floats) {
@@ -307,17 +296,23 @@ Image::Image(mpsnn_size image_size, uint64_t images, uint32_t image_format, Memo
     memory = std::make_shared<Memory>(bytes_of(*this) * images, when, is_shared);
 }
 
-std::vector<Image> Image::batch(mpsnn_size size, size_t count, uint32_t format, Memory::When when,
-                                uint64_t images_in_each, bool is_shared) {
-    const Image image = without_memory(size, format, when);
-    return images_in(Memory::contiguous_parts(bytes_of(image) * images_in_each, count, when, is_shared),
-                     image);
+Image Image::batch(mpsnn_size size, size_t count, uint32_t format, Memory::When when, bool is_shared) {
+    Image image = without_memory(size, format, when);
+    image.memory = Memory::uninitialized(checked_product({bytes_of(image), count}), when, is_shared);
+    return image;
 }
 
-std::vector<Image> Image::batch_over(const std::shared_ptr<Memory> &block, mpsnn_size size, size_t count,
-                                     uint32_t format) {
-    const Image image = without_memory(size, format, Memory::When::Now);
-    return images_in(Memory::parts_of(block, bytes_of(image), count, Memory::When::Now), image);
+Image Image::batch_over(std::shared_ptr<Memory> block, mpsnn_size size, uint32_t format) {
+    Image image = without_memory(size, format, Memory::When::Now);
+    image.memory = std::move(block);
+    return image;
+}
+
+std::vector<Image> Image::split(size_t count) const {
+    std::vector<Image> parts(count, *this);
+    for (size_t i = 0; i < count; i++)
+        parts[i].memory = Memory::part_of(memory, i, count);
+    return parts;
 }
 
 float *Image::as_floats(uint64_t index) const {

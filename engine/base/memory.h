@@ -22,6 +22,7 @@ Device *current_device();
 // the core may release it at any time.
 struct Object {
     virtual ~Object() = default;
+    virtual void release() { delete this; }
     virtual void release_temporary() {}
     virtual size_t state_bytes() const { return 0; }
 
@@ -51,16 +52,14 @@ public:
     explicit Memory(size_t length, When when = When::Now, bool is_shared = false);
     // Refers to the memory of another library, which `owner` keeps alive.
     Memory(void *address, size_t length, std::shared_ptr<void> owner);
-    // Makes `count` equal parts of one parent block, which lives as long as any part. They are not zeroed.
-    static std::vector<std::shared_ptr<Memory>> contiguous_parts(size_t length, size_t count, When when,
-                                                                 bool is_shared);
-    // The same for an existing parent.
-    static std::vector<std::shared_ptr<Memory>> parts_of(const std::shared_ptr<Memory> &parent, size_t length,
-                                                         size_t count, When when);
+    // The block is not zeroed, and on the CPU usually comes from the block cache.
+    static std::shared_ptr<Memory> uninitialized(size_t length, When when, bool is_shared = false);
+    // Makes one of the equal parts of `parent`, which lives as long as any part.
+    static std::shared_ptr<Memory> part_of(const std::shared_ptr<Memory> &parent, size_t index, size_t count);
     // The outermost parent of a block, and the block's offset in it.
     static std::pair<std::shared_ptr<Memory>, size_t> whole_block(std::shared_ptr<Memory> block);
-    // Overwrites the host copy of this part's whole parent block.
-    void fill_parent(const void *bytes);
+    // Overwrites the host copy of a block that holds `count` images.
+    void fill(size_t count, mpsnn_batch_fill write, const void *context);
     Memory(const Memory &) = delete;
     Memory &operator=(const Memory &) = delete;
     ~Memory();
@@ -137,7 +136,14 @@ private:
 
 struct Buffer final : Object {
     explicit Buffer(std::shared_ptr<Memory> block) : memory(std::move(block)) {}
+    void retain() { references++; }
+    void release() override {
+        if (--references == 0)
+            delete this;
+    }
+
     std::shared_ptr<Memory> memory;
+    std::atomic<size_t> references{1};
 };
 
 // The handle through which the core frees a temporary buffer's memory when its read count reaches 0.
@@ -155,12 +161,13 @@ struct Image final : Object {
     Image() = default;
     Image(mpsnn_size image_size, uint64_t images, uint32_t image_format, Memory::When when,
           bool is_shared = false);
-    // Makes images that are contiguous in memory. They are not zeroed, so the caller must write them whole.
-    static std::vector<Image> batch(mpsnn_size size, size_t count, uint32_t format, Memory::When when,
-                                    uint64_t images_in_each = 1, bool is_shared = false);
-    // Makes such images in an existing block.
-    static std::vector<Image> batch_over(const std::shared_ptr<Memory> &block, mpsnn_size size, size_t count,
-                                         uint32_t format);
+    // Makes one Image that holds a whole batch. It is not zeroed, so the caller must write all of it.
+    static Image batch(mpsnn_size size, size_t count, uint32_t format, Memory::When when,
+                       bool is_shared = false);
+    // The same in an existing block.
+    static Image batch_over(std::shared_ptr<Memory> block, mpsnn_size size, uint32_t format);
+    // Cuts a batch into equal parts, which are contiguous in memory.
+    std::vector<Image> split(size_t count) const;
     // The values of image `index` if kernels can use them in place (float32, and not a view). Otherwise null.
     float *as_floats(uint64_t index) const;
     void release_temporary() override { memory = padding = nullptr; }
@@ -204,7 +211,7 @@ struct Batch {
 };
 
 struct Labels final : Object {
-    Image labels, weights, loss; // `weights` has no memory if the labels have no weights
+    Image labels, weights, loss; // `weights` has no memory if there are none; all three may hold a batch
 };
 
 template <class T>

@@ -50,7 +50,11 @@ void parallel_tasks(size_t count, const Body &body) {
 // Calls body(begin, end) on chunks of [0, count). One item costs about `weight` simple operations.
 template <class Body>
 void parallel_ranges(size_t count, size_t weight, const Body &body) {
-    const size_t chunk = std::max<size_t>(1, 16384 / std::max<size_t>(1, weight));
+    constexpr size_t task_weight = 16384;
+    weight = std::max<size_t>(1, weight);
+    if (count > 0 && count * weight <= task_weight)
+        return body(size_t{0}, count);
+    const size_t chunk = std::max<size_t>(1, task_weight / weight);
     parallel_tasks(ceil_div(count, chunk),
                    [&](size_t index, float *) { body(index * chunk, std::min(count, (index + 1) * chunk)); });
 }

@@ -3,7 +3,7 @@
 
 #include "base/matrix_view.h"
 
-#include <vector>
+#include <array>
 
 namespace engine {
 
@@ -16,12 +16,15 @@ struct OptimizerWork {
     // The fused copy into a layer's weights: an extra destination for the result, rounded to `format`.
     struct Copy {
         std::shared_ptr<Memory> memory;
-        uint32_t format;
+        uint32_t format = 0;
     };
+    using Copies = std::array<Copy, 2>; // for a layer and its gradient; those without memory come last
+
+    bool has_copies() const { return copies[0].memory != nullptr; }
 
     mpsnn_optimizer settings;
     MatrixView gradient, values, momentum, velocity, maximum_velocity, result;
-    std::vector<Copy> copies;
+    Copies copies{};
 };
 
 } // namespace engine

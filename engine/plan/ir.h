@@ -4,6 +4,7 @@
 #include "ops/weights.h"
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 namespace engine {
@@ -50,6 +51,11 @@ public:
     GraphIR(mpsnn_op op, const LayerWeights *layer, bool result_is_read);
     GraphIR(const GraphIR &) = delete;
     GraphIR &operator=(const GraphIR &) = delete;
+    // The layers that a gradient's update changes: its own, and the forward operation's or else null.
+    std::array<LayerWeights *, 2> updated_layers(uint32_t gradient) {
+        const uint32_t own = ops[gradient].layer, forward = ops[ops[gradient].forward].layer;
+        return {&layers[own], forward == own ? nullptr : &layers[forward]};
+    }
 
     std::vector<Op> ops;
     std::vector<LayerWeights> layers;

@@ -1,9 +1,9 @@
 // Allocates a program's arena and states, and moves images and exported states in and out of them.
 #include "plan/program.h"
 
-#include "base/command.h"
 #include "base/memory_device.h"
 #include "formulas/dropout.h"
+#include "plan/costs.h"
 
 #include <utility>
 
@@ -41,14 +41,42 @@ std::vector<StateParts> states_of(const Op &op, const GraphIR &ir, size_t batch)
     return states;
 }
 
+void for_each_buffer(const std::vector<mpsnn_state_parts> &states, void (Buffer::*call)()) {
+    for (const mpsnn_state_parts &state : states)
+        for (const mpsnn_state_part &part : state.parts)
+            if (part.buffer)
+                (as<Buffer>(part.buffer).*call)();
+}
+
 } // namespace
 
 Program::Program(std::shared_ptr<GraphIR> ir, Plan plan, WorkspaceMode mode)
     : ir_(std::move(ir)), plan_(std::move(plan)), mode_(mode),
       arena_(mode == WorkspaceMode::Owned ? make_floats(plan_.arena_floats) : nullptr),
-      pointers_(ir_->images.size()) {
+      pointers_(ir_->images.size()), lent_(ir_->ops.size()) {
     for (const Op &op : ir_->ops)
         states_.push_back(states_of(op, *ir_, plan_.batch_size));
+    for (const Step &step : plan_.steps)
+        costs_.push_back(cost_of(*ir_, plan_, step));
+}
+
+Program::~Program() {
+    for (const auto &states : lent_)
+        for_each_buffer(states, &Buffer::release);
+}
+
+const std::vector<mpsnn_state_parts> &Program::lend_states(uint32_t op) {
+    if (lent_[op].empty()) {
+        std::vector<StateParts> states = states_[op];
+        if (const Op &forward = ir_->ops[op]; forward.family == MPSNN_FAMILY_CONVOLUTION) {
+            // The update gets the live weights, which saves a copy in every training step.
+            states[0][MPSNN_PART_WEIGHTS] = ir_->layers[forward.layer].weights;
+            states[0][MPSNN_PART_BIASES] = ir_->layers[forward.layer].biases;
+        }
+        lent_[op] = to_state_parts(states, true);
+    }
+    for_each_buffer(lent_[op], &Buffer::retain);
+    return lent_[op];
 }
 
 State Program::make_export(uint32_t op, size_t index, Memory::When when) const {
@@ -87,11 +115,11 @@ void Program::load(const RunArgs &run) {
         pointers_[image] = in_arena(image);
     for (size_t i = 0; i < ir_->outputs.size(); i++)
         if (const uint32_t image = ir_->outputs[i];
-            float *own = Batch{&run.outputs[i * count], count}.as_floats(plan_.shapes[image].size))
+            float *own = run.batch_of(run.outputs, i, count).as_floats(plan_.shapes[image].size))
             pointers_[image] = own;
     for (size_t i = 0; i < ir_->sources.size(); i++) {
         const uint32_t image = ir_->sources[i];
-        const Batch batch{&run.sources[i * count], count};
+        const Batch batch = run.batch_of(run.sources, i, count);
         if (!pointers_[image])
             continue;
         if (float *own = batch.as_floats(plan_.shapes[image].size))
@@ -112,7 +140,7 @@ void Program::store(const RunArgs &run) const {
     const size_t count = plan_.batch_size;
     for (size_t i = 0; i < ir_->outputs.size(); i++)
         if (const uint32_t image = ir_->outputs[i]; pointers_[image] == in_arena(image))
-            device.store({&run.outputs[i * count], count}, {0, 0, 0, 0, plan_.shapes[image].size},
+            device.store(run.batch_of(run.outputs, i, count), {0, 0, 0, 0, plan_.shapes[image].size},
                          pointers_[image]);
     for (const auto &[op, index, state] : run.exports) {
         for (size_t part = 0; part < state.parts.size(); part++)

@@ -1,8 +1,11 @@
 // A program is a plan with its memory: the arena and the gradient states. Each device implements compute().
 #pragma once
 
+#include "base/command.h"
 #include "base/states.h"
 #include "plan/memory_plan.h"
+
+#include <map>
 
 namespace engine {
 
@@ -14,16 +17,27 @@ struct Export {
 
 // The arguments that change with each encode. `sources`, `outputs` and `labels` list batch after batch.
 struct RunArgs {
+    // The batch with this index in `sources` or `outputs`.
+    Batch batch_of(const std::vector<Image> &images, size_t index, size_t batch_size) const {
+        return {&images[index * (batch_size / each)], batch_size / each, 0, each};
+    }
+    const std::vector<mpsnn_transform> &transforms_of(size_t op) const {
+        static const std::vector<mpsnn_transform> none;
+        const auto found = transforms.find(op);
+        return found == transforms.end() ? none : found->second;
+    }
+
+    size_t each = 1; // the images in each entry of the next three lists: 1, or the whole batch
     std::vector<Image> sources, outputs;
     std::vector<Labels> labels;
     std::vector<Export> exports;
     std::vector<State> states; // a kernel's states that hold values; one if it serves the whole batch
     bool continues = false;    // a statistics kernel accumulates onto its previous encode
     uint64_t first_image = 0;  // the number of images encoded before, which gives dropout fresh masks
-    // Indexed by operation. A factor is a forward loss's weight or a Gram matrix's alpha. Only a scale node
+    // By operation. A factor is a forward loss's weight or a Gram matrix's alpha. Only a scale node
     // with a callback has transforms, one for each image.
     std::vector<float> factors;
-    std::vector<std::vector<mpsnn_transform>> transforms;
+    std::map<size_t, std::vector<mpsnn_transform>> transforms;
 };
 
 template <class Data>
@@ -34,11 +48,14 @@ public:
     // A graph owns its workspace. A network has hundreds of stand-alone kernels, so those allocate per run.
     enum class WorkspaceMode { Owned, PerRun };
 
-    virtual ~Program() = default;
+    virtual ~Program();
     const Plan &plan() const { return plan_; }
+    const Cost &cost(size_t step) const { return costs_[step]; }
 
     // A forward operation's gradient states. Each run overwrites their contents.
     const std::vector<StateParts> &states(uint32_t op) const { return states_[op]; }
+    // Handles of those states for an update, with a new reference to each buffer.
+    const std::vector<mpsnn_state_parts> &lend_states(uint32_t op);
     // Allocates a copy of one state for the user, which store() fills.
     State make_export(uint32_t op, size_t index, Memory::When when) const;
 
@@ -65,8 +82,10 @@ private:
 
     bool is_new_ = true; // until its first run
     std::shared_ptr<Memory> arena_;
-    std::vector<float *> pointers_;               // indexed by image, and set by load()
-    std::vector<std::vector<StateParts>> states_; // indexed by operation
+    std::vector<float *> pointers_;                    // indexed by image, and set by load()
+    std::vector<std::vector<StateParts>> states_;      // indexed by operation
+    std::vector<std::vector<mpsnn_state_parts>> lent_; // likewise; each is empty until it is first lent
+    std::vector<Cost> costs_;                          // indexed by step
 };
 
 } // namespace engine

@@ -21,9 +21,11 @@ namespace {
 // A waiting caller never runs a command with a longer estimate. Ctrl-C is then handled within a second, even
 // if the estimate is several times too low.
 constexpr double max_command_seconds = 0.1;
+// It checks its deadline after commands whose estimates add up to this, and before each that has no estimate.
+constexpr double clock_seconds = 50e-6, least_command_seconds = 1e-6;
 // A wait for a GPU is cut into slices, so that a fork can happen between them.
 constexpr double wait_slice_seconds = 0.01;
-constexpr double polling_seconds = 0.01;
+constexpr double polling_seconds = 0.01, short_seconds = 0.001;
 constexpr std::chrono::microseconds poll_interval{150};
 
 double now() {
@@ -61,6 +63,14 @@ struct Job {
     }
 };
 
+// Whether the job costs less than the polling that may spare it a wake-up.
+bool is_short(const Job &job, const Device &device) {
+    Cost total{};
+    for (const Command &command : job.commands)
+        total = {total.flops + command.cost.flops, total.values + command.cost.values};
+    return device.estimated_seconds(total) < short_seconds;
+}
+
 struct DeviceQueue;
 // The queue whose completion handler this thread is running, if any.
 thread_local const DeviceQueue *completing_queue = nullptr;
@@ -85,8 +95,8 @@ struct DeviceQueue {
     bool is_running = false;    // a thread is running the first job
     bool is_completing = false; // that thread is in the job's completion handler
     bool started = false;
-    // A GPU's thread polls for jobs for a while after each commit. Waking it would cost a short training step
-    // more than its launches do, and the caller's wait usually runs the job anyway.
+    // Unless the pool can wake it later, the thread polls for jobs for a while after a short one or a GPU's.
+    // Waking it would cost such a step more than its work does, and the caller's wait usually runs it anyway.
     double polls_until = 0;
     bool is_polling = false;
 
@@ -235,18 +245,20 @@ DeviceQueue &queue_of(Device &device) {
 
 } // namespace
 
-void commit(CommandBuffer &command_buffer, mpsnn_completion completion, void *context) {
+void commit(CommandBuffer &command_buffer, mpsnn_completion completion, void *context, bool is_awaited) {
     auto lock = lock_queues();
     DeviceQueue &queue = queue_of(*command_buffer.device);
     queue.start();
     queue.jobs.push_back({{}, completion, context, queues->is_recording ? queues->profile : nullptr});
     queue.jobs.back().commands.swap(command_buffer.commands);
-    if (queue.device.has_own_memory())
-        queue.polls_until = now() + polling_seconds;
-    // Most commits are followed at once by a wait, which runs the job, so wake the queue's thread late.
-    if (&queue.device == &cpu::device() && queue.jobs.size() == 1 &&
-        cpu::call_soon([] { wake_if_needed(lock_queues()); }))
+    if (is_awaited)
         return;
+    // Most commits are followed at once by a wait, which runs the job, so wake the queue's thread late.
+    const bool is_cpu = &queue.device == &cpu::device();
+    if (is_cpu && queue.jobs.size() == 1 && cpu::call_soon([] { wake_if_needed(lock_queues()); }))
+        return;
+    if (!is_cpu || is_short(queue.jobs.back(), queue.device))
+        queue.polls_until = now() + polling_seconds;
     wake_if_needed(std::move(lock));
 }
 
@@ -258,10 +270,17 @@ void run_on_caller(const void *context, double seconds) {
         } catch (const std::exception &) {
             // The next wait tries again.
         }
-        if (seconds > 0 && queue.has_free_job() && queue.jobs.front().context == context)
-            queue.run_first_job(lock, [&, end = now() + seconds](double estimate) {
-                return estimate <= std::min(seconds, max_command_seconds) && now() < end;
-            });
+        if (seconds <= 0 || !queue.has_free_job() || queue.jobs.front().context != context)
+            continue;
+        double unclocked = 0; // reading the clock costs more than a small command does
+        queue.run_first_job(lock, [&, end = now() + seconds](double estimate) {
+            if (estimate > std::min(seconds, max_command_seconds))
+                return false;
+            if (estimate > 0 && (unclocked += estimate + least_command_seconds) < clock_seconds)
+                return true;
+            unclocked = 0;
+            return now() < end;
+        });
     }
     wake_if_needed(std::move(lock));
 }

@@ -13,8 +13,8 @@ struct CommandBuffer final : Object {
     std::vector<Command> commands;
 };
 
-// Moves the buffer's commands to its device's queue.
-void commit(CommandBuffer &command_buffer, mpsnn_completion completion, void *context);
+// Moves the buffer's commands to its device's queue. If `is_awaited`, call run_on_caller() next.
+void commit(CommandBuffer &command_buffer, mpsnn_completion completion, void *context, bool is_awaited);
 // Runs the buffer that was committed with `context` on this thread for up to `seconds`, if it is next.
 void run_on_caller(const void *context, double seconds);
 

@@ -6,47 +6,70 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar, cast, overload
 
 import numpy as np
 
-from .._ffi.arguments import Array, array, instance, integer, items, wrong_type
-from .._ffi.library import check, ffi, lib
+from .._ffi.arguments import Array, instance, integer, items, wrong_type
+from .._ffi.library import check, ffi, lib, wait
 from .._ffi.members import AppleObject
-from .._ffi.object import borrow, classes, device_handle, get_uint, handle_of
+from .._ffi.object import borrow, classes, device_handle, get_tuple, get_uint, handle_of, new_reference
 from .._metal.commands import MTLCommandBuffer
 from .._metal.device import MTLDevice
 from .._metal.resource import as_array
 from ..errors import MPSTypeError, MPSValueError
+from .arrays import c_array
 from .dlpack import DLPackArray, import_batch
-from .image import MPSImage, create_images, read_images, shape_and_dtype
-from .image_descriptor import FORMATS, c_descriptor
+from .image import MPSImage, read_images, shape_and_dtype
+from .image_descriptor import DTYPES
 from .state import MPSState
 
 T = TypeVar("T", covariant=True)
 NS_INTEGER_MIN = -(2**63)
 
 
+def _references_to(handles: Any) -> object:
+    # ffi.gc() releases the handles, because a Ctrl-C raised in __del__ would be lost.
+    return ffi.gc(ffi.cast("size_t", len(handles)), partial(lib.mpsnn_release_all, handles))
+
+
 class Batch(Sequence[T], AppleObject):
-    """An array of handles. An element's wrapper is created only when the element is accessed."""
+    """A batch of the C library, or else an array of handles. Elements are made only when they are accessed."""
 
     _element: ClassVar[str]
-    _handles: Any = ()
-    _reference: object
-    _objects: Sequence[T] | None = ()  # the wrappers that own the handles, or None if the batch owns them
+    _batch = 0  # the handle of the C library's batch, if there is one
+    _reference: object  # to that batch
+    _count = 0
+    _references: object  # to the elements, if the batch owns them
+    _objects: Sequence[T] | None = None  # the wrappers that own the elements, if it does not
     _keep_alive: object = None  # passed on to the wrapper of each element
 
     def __init__(self, objects: Iterable[T] = ()) -> None:
         self._objects = tuple(items(type(self).__name__, "objects", objects))
         self._handles = handles_of(type(self).__name__, "objects", self._objects, self._element)
+        self._count = len(self._objects)
 
     @classmethod
     def _owning(cls, handles: Any) -> Self:
         """Return a batch that takes over the raw handles."""
         batch = cls.__new__(cls)
-        batch._handles, batch._objects = handles, None
-        # ffi.gc() releases the handles, because a Ctrl-C raised in __del__ would be lost.
-        batch._reference = ffi.gc(ffi.cast("size_t", len(handles)), partial(lib.mpsnn_release_all, handles))
+        batch._handles, batch._count, batch._references = handles, len(handles), _references_to(handles)
         return batch
 
+    @classmethod
+    def _of(cls, reference: Any, count: int) -> Self:
+        """Return the wrapper of a batch of the C library."""
+        batch = object.__new__(cls)
+        batch._reference, batch._batch, batch._count = reference, reference[0], count
+        return batch
+
+    @cached_property
+    def _handles(self) -> Any:
+        handles = ffi.new("mpsnn_handle[]", self._count)
+        references = _references_to(handles)
+        if self._batch:
+            check(lib.mpsnn_get_list(self._batch, lib.MPSNN_PROPERTY_ELEMENTS, handles, len(handles), [0]))
+        self._references = references
+        return handles
+
     def __len__(self) -> int:
-        return len(self._handles)
+        return self._count
 
     @overload
     def __getitem__(self, index: int) -> T: ...
@@ -58,7 +81,7 @@ class Batch(Sequence[T], AppleObject):
         index = integer(type(self).__name__, "index", index, NS_INTEGER_MIN)
         if not -len(self) <= index < len(self):
             raise IndexError(f"{type(self).__name__}: index is {index}; the batch has {len(self)}")
-        element = borrow(self._handles[index % len(self)])
+        element: Any = self._objects[index] if self._objects else borrow(self._handles[index % len(self)])
         if self._keep_alive is not None:
             element._keep_alive = self._keep_alive
         return cast(T, element)
@@ -98,13 +121,13 @@ class MPSImageBatch(Batch[MPSImage], DLPackArray):
     def from_numpy(cls, device: MTLDevice, values: Array) -> Self:
         """Create images from an NHWC array: (batch, height, width, channels).
 
-        The dtype sets the format: float32, float16, uint8 (UNORM8) or uint16 (UNORM16).
+        The dtype sets the format: float32, float16, uint8 (UNORM8) or uint16 (UNORM16). For an NCHW array, pass the
+        view `x.transpose(0, 2, 3, 1)`, which costs no second copy.
         """
         where = "MPSImageBatch.from_numpy"
-        pixels = array(where, "values", values, {4: "(batch, height, width, channels)"}, FORMATS)
-        count, height, width, channels = pixels.shape
-        descriptor = c_descriptor(FORMATS[pixels.dtype], (width, height, channels))
-        return cls._owning(create_images(device_handle(where, device), descriptor, count, pixels))
+        kind, memory, length = c_array(where, "values", values)
+        owner = device_handle(where, device)
+        return cls._of(new_reference(lib.mpsnn_image_batch_create, owner, kind, memory, length), kind.count)
 
     @classmethod
     def from_dlpack(cls, device: MTLDevice, tensor: object, *, copy: bool | None = None) -> Self:
@@ -116,8 +139,14 @@ class MPSImageBatch(Batch[MPSImage], DLPackArray):
             raise MPSValueError(f"MPSImageBatch.{member}: the batch is empty; it needs an image to give the shape")
         return self._handles
 
+    def _native_shape_and_dtype(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        _, *shape, format = get_tuple(self._batch, lib.MPSNN_PROPERTY_SHAPE, 6)
+        return tuple(shape[shape[0] == 1 :]), DTYPES[format]
+
     @cached_property
     def _shape_and_dtype(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        if self._batch:
+            return self._native_shape_and_dtype()
         first, *others = map(shape_and_dtype, self._array_handles("shape"))
         for i, (shape, dtype) in enumerate(others, 1):
             if (shape, dtype) != first:
@@ -139,7 +168,12 @@ class MPSImageBatch(Batch[MPSImage], DLPackArray):
 
     def numpy(self) -> Array:
         """Return an NHWC copy in the images' own dtype. Waits for the work that writes the images."""
-        return read_images(self._array_handles("numpy"))
+        if not self._batch:
+            return read_images(self._array_handles("numpy"))
+        shape, dtype = self._native_shape_and_dtype()
+        values = np.empty((self._count, *shape), dtype)
+        wait(lib.mpsnn_image_batch_read, self._batch, ffi.from_buffer(values), values.nbytes)
+        return values
 
     __array__ = as_array
 
@@ -167,7 +201,8 @@ def _add_read_count(where: str, batch: object, amount: int, class_name: str) -> 
 
 
 def _synchronize(where: str, batch: object, command_buffer: object, class_name: str) -> None:
-    handles = handles_of(where, "batch", batch, class_name)
+    whole = getattr(batch, "_batch", 0) if isinstance(batch, MPSImageBatch) == (class_name == "MPSImage") else 0
+    handles = [whole] if whole else handles_of(where, "batch", batch, class_name)
     check(lib.mpsnn_synchronize(handle_of(where, "cmd_buf", command_buffer, "MTLCommandBuffer"), handles, len(handles)))
 
 

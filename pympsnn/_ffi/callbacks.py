@@ -3,6 +3,7 @@
 The C library holds only integer tokens, never Python objects, so the garbage collector can free any cycle.
 """
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable
@@ -14,23 +15,24 @@ from .object import get_uint
 
 T = TypeVar("T")
 
-_receivers: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+# By context; cffi's pointers compare by address. As for wrappers, no Python code runs when a receiver is collected.
+_receivers: "dict[Any, weakref.ref[Any]]" = {}
 _tokens = itertools.count(1)
+_CONTEXT = ffi.typeof("void *")
 
 
 def context_of(receiver: object) -> Any:
     """Return the `void *` context for a C callback. It is valid while the receiver lives."""
-    token = next(_tokens)
-    _receivers[token] = receiver
-    return ffi.cast("void *", token)
+    context = ffi.cast(_CONTEXT, next(_tokens))
+    _receivers[context] = weakref.ref(receiver, functools.partial(_receivers.pop, context))
+    return context
 
 
 def route_callback(function: str, what: str, method: str, *args: object) -> None:
     """Make a C callback that tools/emit_cffi.py declares call `method` on the receiver of its context."""
 
     def call(context: Any, *arguments: object) -> int:
-        receiver = _receivers.get(int(ffi.cast("uintptr_t", context)))
-        if receiver is None:
+        if (entry := _receivers.get(context)) is None or (receiver := entry()) is None:
             raise MPSStateError(
                 f"{what} has been collected; keep the Python node, graph or kernel while you use its handle"
             )
@@ -74,5 +76,6 @@ class Hook(Generic[T]):
     @classmethod
     def of(cls, handle: int, property_id: int) -> Self | None:
         """Return the hook whose context is stored in that property of a native object, or None."""
-        found = _receivers.get(get_uint(handle, property_id))
+        entry = _receivers.get(ffi.cast(_CONTEXT, get_uint(handle, property_id)))
+        found = entry and entry()
         return found if isinstance(found, cls) else None

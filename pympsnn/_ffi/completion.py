@@ -93,7 +93,7 @@ class _Dispatcher:
 
 
 _tokens = itertools.count(_STOP + 1)
-_commit_indices = itertools.count()
+next_commit_index = itertools.count().__next__
 _dispatcher: _Dispatcher | None = None
 _starting = threading.Lock()
 
@@ -108,6 +108,11 @@ def add(commands: Any, block: Callable[[Any], object]) -> Handler:
     if commands._is_external:
         hold([handler])
     return handler
+
+
+def has_handlers() -> bool:
+    """Whether any command buffer may have a handler that a wait must wait for."""
+    return _dispatcher is not None and bool(_dispatcher.added)
 
 
 def expect_callbacks(commands: Any, receivers: object) -> None:
@@ -144,9 +149,9 @@ class UpdateFailure:
 
 def commit(root: Any, function: Callable[[int], int], handle: int) -> None:
     """Commit by calling the C function, and keep the root buffer's handlers alive until they have run."""
-    index = next(_commit_indices)
+    index = next_commit_index()
     check(function(handle))
-    root._commit_index = index
+    root.__dict__["_commit_index"] = index  # faster than StrictAttributes.__setattr__
     if root._handlers:
         hold(root._handlers)
 

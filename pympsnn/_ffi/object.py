@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NoReturn, TypeVar, overload
 from ..errors import MPSTypeError, MPSValueError
 from ..structs import MTLOrigin, MTLRegion, MTLSize
 from .arguments import converted, fields, instance, integer, integers, wrong_type
-from .library import check, ffi, lib
+from .library import check, exception_of, ffi, lib
 from .members import StrictAttributes, TypedProperty, is_library_class
 from .operations import FAMILY_AND_KIND
 from .repr import DEFAULT_VALUES, short_repr
@@ -28,8 +28,9 @@ classes: dict[str, type["NativeObject"]] = {}  # by name, so that a module can c
 _dead: "dict[int, weakref.ref[Any]]" = {}
 _mark_dead = _dead.__setitem__
 # A training step creates dozens of wrappers, so these cffi types and functions are looked up once.
-_HANDLE_OUT, _UINT_OUT, _REAL_OUT = map(ffi.typeof, ["mpsnn_handle *", "uint64_t *", "double *"])
+_HANDLE_OUT, _UINT_OUT, _REAL_OUT, _UINTS = map(ffi.typeof, ["mpsnn_handle *", "uint64_t *", "double *", "uint64_t[]"])
 _new, _gc, _release_at = ffi.new, ffi.gc, lib.pympsnn_release_at
+_weak, _partial = weakref.ref, functools.partial
 
 
 def _remove_dead() -> None:
@@ -69,19 +70,22 @@ class NativeObject(StrictAttributes):
     __init__.__signature__ = inspect.signature(lambda self: None)  # type: ignore[attr-defined]
 
     def _create(self, function: Callable[..., int], *arguments: object) -> None:
-        self._take_reference(new_reference(function, *arguments))
+        reference = _gc(_new(_HANDLE_OUT), _release_at)  # as new_reference() does, without another call
+        if status := function(*arguments, reference):
+            raise exception_of(status)
+        self._take_reference(reference)
 
     def _take_reference(self, reference: Any) -> None:
         """Take over a reference. Other threads can find the wrapper only once it is initialized."""
-        if self._handle:
-            raise MPSTypeError(f"{self._name} is initialized already; make a new one")
         attributes = self.__dict__  # faster than StrictAttributes.__setattr__
+        if "_reference" in attributes:
+            raise MPSTypeError(f"{self._name} is initialized already; make a new one")
         attributes["_reference"] = reference
         attributes["_handle"] = handle = reference[0]
         self._attach(handle)
         if _dead:
             _remove_dead()
-        _wrappers[handle] = weakref.ref(self, functools.partial(_mark_dead, handle))
+        _wrappers[handle] = _weak(self, _partial(_mark_dead, handle))
 
     def _attach(self, handle: int) -> None:
         """Set up the Python attributes. Unlike __init__, this also runs for a handle that C returned."""
@@ -125,7 +129,8 @@ def new_reference(function: Callable[..., int], *arguments: object) -> Any:
     so no Ctrl-C can leak the handle.
     """
     reference = _gc(_new(_HANDLE_OUT), _release_at)
-    check(function(*arguments, reference))
+    if status := function(*arguments, reference):
+        raise exception_of(status)
     return reference
 
 
@@ -150,7 +155,7 @@ def wrapper_of(reference: Any, kind: type[NativeObject] | None = None) -> Any:
         return None
     if (known := existing_wrapper(handle)) is not None:
         return known
-    kind = kind or _class_of(handle)
+    kind = kind or class_of(handle)
     wrapper = kind.__new__(kind)
     wrapper._take_reference(reference)
     return wrapper
@@ -167,7 +172,7 @@ def wrap_all(handles: Iterable[int], kind: type[NativeObject] | None = None) -> 
         raise
 
 
-def _class_of(handle: int) -> type[NativeObject]:
+def class_of(handle: int) -> type[NativeObject]:
     name = get_string(handle, lib.MPSNN_PROPERTY_CLASS_NAME)
     if name not in classes:
         raise MPSTypeError(f"an {name} that was made through the C ABI has no Python class")
@@ -179,6 +184,18 @@ def borrow(handle: int, kind: type[NativeObject] | None = None) -> Any:
     if (known := existing_wrapper(handle)) is not None:
         return known
     return wrapper_of(new_reference(lib.pympsnn_retain_into, handle), kind)
+
+
+def lent(handle: int, kind: type[NativeObject]) -> Any:
+    """Return a cheap wrapper of a new handle that a callback receives. It owns no reference until keep() is called."""
+    wrapper = object.__new__(kind)
+    wrapper.__dict__["_handle"] = handle
+    return wrapper
+
+
+def keep(wrapper: NativeObject) -> None:
+    """Let a lent wrapper outlive its callback."""
+    wrapper._take_reference(new_reference(lib.pympsnn_retain_into, wrapper._handle))
 
 
 def handle_of(where: str, name: str, value: object, class_name: str) -> int:
@@ -241,7 +258,7 @@ def get_real(handle: int, property_id: int) -> float:
 
 
 def get_tuple(handle: int, property_id: int, count: int) -> list[int]:
-    values = ffi.new("uint64_t[]", count)
+    values = _new(_UINTS, count)
     check(lib.mpsnn_get_tuple(handle, property_id, values, count))
     return list(values)
 

@@ -3,25 +3,34 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from .._core import allocators
+from .._core.arrays import array_type, c_array, in_place
 from .._core.batches import Batch, MPSImageBatch, MPSStateBatch, handles_of, state_batch
 from .._core.image import MPSImage, MPSTemporaryImage
+from .._core.image_descriptor import DTYPES
 from .._core.state import MPSNNGradientState, MPSState
 from .._ffi import completion as _completion
-from .._ffi.arguments import MaybeNone, items, wrong_type
-from .._ffi.library import check, ffi, lib
+from .._ffi.arguments import Array, MaybeNone, items, wrong_type
+from .._ffi.library import check, exception_of, ffi, lib
 from .._ffi.object import (
     NativeObject,
     Property,
     commands_handle,
     get_uint,
+    reference_to,
     wrap_all,
 )
 from .._metal.commands import MTLCommandBuffer, MTLCommandQueue
 from .._metal.device import MTLDevice
+from .._nn.loss import MPSCNNLossLabelsBatch
 from ..errors import MPSError, MPSValueError
 
 _Outputs = tuple[MPSImageBatch | None, list[MPSImageBatch], list[MPSStateBatch[Any]]]
+_ResultType = tuple[tuple[int, ...], np.dtype[Any]]
+_MAX_RESULT_TYPES = 64
+_HANDLES = ffi.typeof("mpsnn_handle[]")
 
 
 def _joined(where: str, name: str, batches: list[Any], size: int) -> Any:
@@ -34,6 +43,20 @@ def _joined(where: str, name: str, batches: list[Any], size: int) -> Any:
             raise MPSValueError(f"{where}: {name}[{i}] has {len(batch)} entries; the first batch of images has {size}")
         handles.extend(batch)
     return ffi.new("mpsnn_handle[]", handles)
+
+
+def _native_batches(images: Any, labels: Any) -> tuple[int, list[int]]:
+    """If every batch is one object of the C library, and all have one size, return that size and their handles."""
+    handles, size = [], 0
+    for batches, kind in ((images, MPSImageBatch), (() if labels is None else labels, MPSCNNLossLabelsBatch)):
+        if type(batches) is not list and type(batches) is not tuple:
+            return 0, []
+        for each in batches:
+            if type(each) is not kind or not each._batch or (size and each._count != size):
+                return 0, []
+            size = each._count
+            handles.append(each._batch)
+    return size, handles
 
 
 def _image_count(batches: list[Any]) -> int:
@@ -53,6 +76,24 @@ def _split(entries: list[Any], size: int) -> list[list[Any]]:
     return [entries[first : first + size] for first in range(0, len(entries), size)]
 
 
+def _results(where: str, out: Any, types: list[_ResultType]) -> tuple[Sequence[Array], list[Any]]:
+    """Return the arrays for a run's results, and the fields of their mpsnn_arrays."""
+    results, wanted = [], []
+    if out is None:
+        for shape, dtype in types:
+            results.append(values := np.empty(shape, dtype))
+            wanted.append((array_type(shape, None, dtype)[0], ffi.from_buffer(values), values.nbytes))
+        return results, wanted
+    if not isinstance(out, list | tuple) or len(out) != len(types):
+        raise wrong_type(where, "out", out, f"a list of {len(types)} arrays, one for each result")
+    for i, each in enumerate(out):
+        if not (fields := isinstance(each, np.ndarray) and each.flags.writeable and in_place(each)):
+            shape, dtype = types[i]
+            raise wrong_type(where, f"out[{i}]", each, f"a writable {dtype} array of {shape}, without gaps")
+        wanted.append(fields)
+    return out, wanted
+
+
 class Encodes(NativeObject):
     device: "Property[MTLDevice]"
     _user_handles: dict[str, list[Any]]
@@ -60,6 +101,7 @@ class Encodes(NativeObject):
     _keep_alive: object = None  # every Python object that the graph may call, even if the nodes change later
     _labels: tuple[list[bytes | None], ...] = ()  # for the result, the intermediates and the states, if any has one
     _updates_on_cpu = False
+    _result_types: dict[tuple[Any, ...], list[_ResultType]] = {}  # noqa: RUF012 (never mutated); by the sources' types
     _queue: MTLCommandQueue | None = None
     _async_failure: _completion.UpdateFailure | None = None  # for execute_async()'s handler, not a later call
 
@@ -112,6 +154,12 @@ class Encodes(NativeObject):
         Mirrors ``encodeBatchToCommandBuffer:sourceImages:sourceStates:intermediateImages:destinationStates:``.
         """
         where = "MPSNNGraph.encode_batch"
+        if destination_states is None and (intermediate_images is None or type(intermediate_images) is list):
+            size, batches = _native_batches(source_images, source_states)
+            if size:
+                return self._encode_batches(
+                    where, command_buffer, size, batches, len(source_images), intermediate_images
+                )
         for name, given in (("source_images", source_images), ("source_states", source_states)):
             if isinstance(given, Batch):
                 raise wrong_type(where, name, given, "a list with a batch for each input: write [batch]")
@@ -171,6 +219,73 @@ class Encodes(NativeObject):
         self._async_failure = failure
         return result
 
+    def run(self, *sources: Array, out: Sequence[Array] | None = None) -> Any:
+        """Run the graph on an NHWC array for each input, and wait. This is an addition to Apple's API.
+
+        Returns an array for the result, or a tuple if there are intermediate images too. `out` may give those arrays.
+        On the engine's CPU nothing is copied. An NCHW array may be given as the view `x.transpose(0, 2, 3, 1)`.
+        """
+        where = "MPSNNGraph.run"
+        given, kinds = [], []
+        for each in sources:
+            given.append(fields := c_array(where, "a source", each))
+            kinds.append(fields[0])
+        key = tuple(kinds)
+        known = self._result_types.get(key)
+        results, wanted = _results(where, out, known or self._find_result_types(key))
+        if self._async_failure:
+            self._collect_async_failure()
+        status = lib.mpsnn_graph_run(self._handle, given, len(given), wanted, len(wanted))
+        if status:
+            error = exception_of(status)
+            # A new format, or a padding policy, may have changed the results.
+            if known and status == lib.MPSNN_ERROR_VALUE and self._find_result_types(key) != known:
+                return self.run(*sources, out=out)
+            raise error
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _find_result_types(self, sources: tuple[Any, ...]) -> list[_ResultType]:
+        count = self._returns + len(self._user_handles["intermediate_image_handles"])
+        shapes = ffi.new("mpsnn_image_shape[]", count)
+        given = [each.shape for each in sources]
+        check(lib.mpsnn_graph_result_shapes(self._handle, given, len(given), shapes, count, [0]))
+        found = [
+            ((sources[0].count, each.size.height, each.size.width, each.size.channels), DTYPES[each.format])
+            for each in shapes
+        ]
+        self._result_types = dict([*self._result_types.items()][-_MAX_RESULT_TYPES:]) | {sources: found}
+        return found
+
+    def _call_encode(self, where: str, command_buffer: object, arguments: Any) -> None:
+        if self._async_failure:
+            self._collect_async_failure()
+        status = lib.mpsnn_graph_encode(self._handle, commands_handle(where, command_buffer), arguments)
+        allocators.allocated.images = None
+        # A negative status is a callback's exception. Some updates may have been encoded before it was raised.
+        if self._updates_on_cpu and status <= 0:
+            _completion.expect_callbacks(command_buffer, self._keep_alive)
+        if status:
+            raise exception_of(status)
+
+    def _encode_batches(
+        self, where: str, command_buffer: object, size: int, batches: list[int], images: int, exports: list[Any] | None
+    ) -> MPSImageBatch | None:
+        """`batches` has that many batches of images, and then those of labels."""
+        given, returns, null = ffi.new(_HANDLES, batches), self._returns, ffi.NULL
+        result = reference_to(0) if returns else null
+        count = 0 if exports is None else len(self._user_handles["intermediate_image_handles"])
+        further = ffi.new(_HANDLES, count) if count else null
+        inputs = size, given, images, given + images, len(batches) - images
+        self._call_encode(where, command_buffer, [(*inputs, result, returns, further, count, null, 0, True)])
+        first = MPSImageBatch._of(result, size) if returns else None
+        others = [MPSImageBatch._of(each, size) for each in [*map(reference_to, further)]] if count else []
+        if self._labels:
+            _set_labels(self._labels[0], [first])
+            _set_labels(self._labels[1], others)
+        if exports is not None:
+            exports.extend(others)
+        return first
+
     def _encode(
         self,
         where: str,
@@ -202,13 +317,7 @@ class Encodes(NativeObject):
             each = _image_count(images)
             arguments.destination_state_count = count = each * exported
             arguments.destination_states = state_handles = ffi.new("mpsnn_handle[]", count)
-        self._collect_async_failure()
-        status = lib.mpsnn_graph_encode(self._handle, commands_handle(where, command_buffer), arguments)
-        allocators.allocated.images = None
-        # A negative status is a callback's exception. Some updates may have been encoded before it was raised.
-        if self._updates_on_cpu and status <= 0:
-            _completion.expect_callbacks(command_buffer, self._keep_alive)
-        check(status)
+        self._call_encode(where, command_buffer, arguments)
         outputs: _Outputs = (
             MPSImageBatch._owning(results) if self._returns else None,
             [MPSImageBatch._owning(batch) for batch in _split(list(image_handles), size)] if image_handles else [],

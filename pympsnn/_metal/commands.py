@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 from types import TracebackType
-from typing import TYPE_CHECKING, Self, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from .._ffi import completion as _completion
 from .._ffi.arguments import bind, instance, integer, wrong_type
-from .._ffi.library import check, error_for, lib, wait
+from .._ffi.library import POLL_INTERVAL, check, error_for, lib, wait
 from .._ffi.object import Property, get_object, get_string, get_uint, label_property, wrap_result
 from ..enums import MTLCommandBufferStatus
 from ..errors import MPSError, MPSStateError
@@ -95,15 +95,15 @@ class MTLCommandBuffer(MetalObject):
 
     def commit(self) -> None:
         """Start the work, and return without waiting for it. Mirrors ``commit``."""
-        _completion.commit(self._root, lib.mpsnn_command_buffer_commit, self._handle)
+        _completion.commit(self._plain_root() or self._root, lib.mpsnn_command_buffer_commit, self._handle)
 
     def discard(self) -> None:
         """Drop the uncommitted work, so that it changes nothing.
 
         If the buffer is already committed, this does nothing, so it is always safe in an `except` block.
         """
-        root = self._root
-        if root.status == MTLCommandBufferStatus.NOT_ENQUEUED:
+        if get_uint(self._handle, lib.MPSNN_PROPERTY_STATUS) == lib.MPSNN_COMMAND_BUFFER_STATUS_NOT_ENQUEUED:
+            root = self._root
             check(lib.mpsnn_command_buffer_discard(root._handle))
             root._is_discarded = True
             _completion.let_go(root._handlers)
@@ -136,7 +136,10 @@ class MTLCommandBuffer(MetalObject):
 
         If the work fails, this does not raise: check `error`. Mirrors ``waitUntilCompleted``.
         """
-        self._wait_for(self._root)
+        if self._plain_root():
+            wait(lib.mpsnn_command_buffer_wait, self._handle)
+        else:
+            self._wait_for(self._root)
 
     def _wait_for(self, root: "MTLCommandBuffer") -> None:
         try:
@@ -163,6 +166,11 @@ class MTLCommandBuffer(MetalObject):
         self, kind: type[BaseException] | None, value: BaseException | None, trace: TracebackType | None
     ) -> None:
         try:
+            if kind is None and self._plain_root():
+                self.__dict__["_commit_index"] = min(self._commit_index, _completion.next_commit_index())
+                if not lib.mpsnn_command_buffer_run(self._handle, POLL_INTERVAL):
+                    return
+            # After any failure above, the steps below take up the wait or find the error.
             if kind is not None or self._root_buffers()[-1]._is_discarded:
                 self._discard_quietly()
                 return
@@ -180,11 +188,22 @@ class MTLCommandBuffer(MetalObject):
     def _root_buffers(self) -> list["MTLCommandBuffer"]:
         return [self]
 
+    def _plain_root(self) -> "MTLCommandBuffer | None":
+        """What stands for the root if no handler is involved, so that a commit or a wait is the C call alone."""
+        return None if self._handlers or _completion.has_handlers() else self
+
+
+class _RootProperty(Property[MTLCommandBuffer]):
+    def _read(self, instance: Any) -> Any:
+        instance._root_buffers()  # keeps the root's wrapper, and so its handlers, alive
+        return super()._read(instance)
+
 
 class MPSCommandBuffer(MTLCommandBuffer):
     """A command buffer that can commit its work so far and continue, while its temporaries stay valid."""
 
     # Earlier root buffers that still have something to report, and then the current root. Nested wrappers share it.
+    # It is empty until something asks for the root, since most steps never need that wrapper.
     _roots: list[MTLCommandBuffer]
 
     @overload
@@ -196,15 +215,13 @@ class MPSCommandBuffer(MTLCommandBuffer):
 
         Mirrors ``commandBufferFromCommandQueue:``, ``commandBufferWithCommandBuffer:`` and ``initWithCommandBuffer:``.
         """
-        where = self._name
-        wraps = kwargs.get("command_buffer") is not None or (args and isinstance(args[0], MTLCommandBuffer))
-        name = "command_buffer" if wraps else "command_queue"
-        given = bind(where, args, (name,), kwargs)[name]
-        if wraps:
-            inner = instance(where, name, given, MTLCommandBuffer)
+        if len(args) == 1 and not kwargs and type(args[0]) is MTLCommandQueue:
+            inner: Any = args[0]
         else:
-            inner = instance(where, name, given, MTLCommandQueue).command_buffer()
-        self.__dict__.setdefault("_roots", inner._root_buffers())
+            wraps = kwargs.get("command_buffer") is not None or (args and isinstance(args[0], MTLCommandBuffer))
+            name, kind = ("command_buffer", MTLCommandBuffer) if wraps else ("command_queue", MTLCommandQueue)
+            inner = instance(self._name, name, bind(self._name, args, (name,), kwargs)[name], kind)
+        self.__dict__.setdefault("_roots", inner._root_buffers() if isinstance(inner, MTLCommandBuffer) else [])
         self._create(lib.mpsnn_command_buffer_wrap, inner._handle)
 
     @classmethod
@@ -212,8 +229,8 @@ class MPSCommandBuffer(MTLCommandBuffer):
         """Return a new wrapper around MTLCommandBuffer.from_native(pointer)."""
         return cls(MTLCommandBuffer.from_native(pointer))
 
-    command_buffer: Property[MTLCommandBuffer] = Property(None, "The wrapped buffer, which may be a wrapper too.")
-    root_command_buffer: Property[MTLCommandBuffer] = Property(None, "The Metal buffer that receives encodes.")
+    command_buffer: Property[MTLCommandBuffer] = _RootProperty(None, "The wrapped buffer, which may be a wrapper too.")
+    root_command_buffer: Property[MTLCommandBuffer] = _RootProperty(None, "The Metal buffer that receives encodes.")
 
     def _attach(self, handle: int) -> None:
         super()._attach(handle)
@@ -224,12 +241,19 @@ class MPSCommandBuffer(MTLCommandBuffer):
     @property
     def _root(self) -> MTLCommandBuffer:
         root: MTLCommandBuffer = get_object(self._handle, lib.MPSNN_PROPERTY_ROOT_COMMAND_BUFFER, MTLCommandBuffer)
+        if not self._roots:
+            root._commit_index = min(root._commit_index, self._commit_index)
         if root not in self._roots:
             self._roots[:] = [*(old for old in self._roots if old._needs_wait), root]
         return root
 
     def _root_buffers(self) -> list[MTLCommandBuffer]:
+        if not self._roots:
+            _ = self._root
         return self._roots
+
+    def _plain_root(self) -> MTLCommandBuffer | None:
+        return None if self._roots or _completion.has_handlers() else self
 
     def commit_and_continue(self) -> None:
         """Commit the root buffer with its handlers, and continue in a new root buffer.

@@ -3,6 +3,7 @@
 import abc
 import math
 from collections.abc import Callable
+from sys import getrefcount
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from .._ffi.arguments import Bytes, fill_floats, floats, instance, is_untyped, leading, member, memory
 from .._ffi.callbacks import context_of, overrides, route_callback
 from .._ffi.library import ffi, lib
-from .._ffi.object import borrow
+from .._ffi.object import NativeObject, borrow, class_of, keep, lent
 from .._ffi.protocols import UserProtocol, answer, missing
 from .._metal.commands import MTLCommandBuffer
 from ..enums import MPSCNNConvolutionWeightsLayout, MPSCNNWeightsQuantizationType, MPSDataType
@@ -19,7 +20,7 @@ from .convolution import (
     MPSCNNConvolutionGradientState,
     MPSCNNConvolutionWeightsAndBiasesState,
 )
-from .source_bridge import SourceBridge, bridge_of
+from .source_bridge import SourceBridge, bridge_of, commands_of
 from .weight_layouts import refuse_foreign_layout
 
 if TYPE_CHECKING:
@@ -195,6 +196,8 @@ class update_callback:
 class ConvolutionBridge(SourceBridge):
     """The bridge to an MPSCNNConvolutionDataSource."""
 
+    _gradient_class: type[NativeObject] | None = None
+
     def __init__(self, source: MPSCNNConvolutionDataSource, *, is_binary: bool = False) -> None:
         self._is_binary = is_binary
         callbacks = {"load": lib.pympsnn_load}
@@ -247,9 +250,18 @@ class ConvolutionBridge(SourceBridge):
         return method and fill_floats(where, f"{method}()", leading(answer(source, method), 4 * count), struct.table)
 
     def _update(self, commands: int, gradient: int, source: int, result: Any) -> None:
-        states = borrow(gradient), borrow(source, MPSCNNConvolutionWeightsAndBiasesState)
-        state = self._source.update(borrow(commands), *states)
-        result[0] = self._result_handle("update", state, "MPSCNNConvolutionWeightsAndBiasesState")
+        # Only a shared bridge serves several nodes, of which some may be transposed.
+        if (kind := self._gradient_class) is None or self._is_shared:
+            kind = self._gradient_class = class_of(gradient)
+        first, second, unshared = lent(gradient, kind), lent(source, MPSCNNConvolutionWeightsAndBiasesState), object()
+        try:
+            state = self._source.update(commands_of(commands), first, second)
+            result[0] = self._result_handle("update", state, "MPSCNNConvolutionWeightsAndBiasesState")
+        finally:
+            if getrefcount(first) > getrefcount(unshared):
+                keep(first)
+            if getrefcount(second) > getrefcount(unshared):
+                keep(second)
 
     def _update_on_cpu(self, gradient: int, source: int, succeeded: Any) -> None:
         succeeded[0] = self._succeeded("update_on_cpu", self._source.update_on_cpu(borrow(gradient), borrow(source)))

@@ -5,6 +5,7 @@ from typing import Any, Self, overload
 
 import numpy as np
 
+from .._core.arrays import array_type
 from .._core.batches import MPSImageBatch, MPSStateBatch
 from .._core.dlpack import import_batch
 from .._core.image import CHANNELS_LAST, MPSImage, Size
@@ -12,13 +13,16 @@ from .._core.state import MPSState
 from .._ffi.arguments import Array, Bytes, array, bind, float_bytes, instance, integers
 from .._ffi.library import check, ffi, lib
 from .._ffi.members import Descriptor, Field
-from .._ffi.object import device_handle, get_object, handle_of, optional_handle
+from .._ffi.object import device_handle, get_object, handle_of, new_reference, optional_handle
 from .._metal.device import MTLDevice
 from ..enums import MPSCNNLossType, MPSCNNReductionType, MPSDataLayout
 from ..errors import MPSTypeError, MPSValueError
 from ..structs import MTLSize
 
 _TYPE_SPECIFIC_DEFAULTS = {"label_smoothing": 0.0, "number_of_classes": 1, "epsilon": 1e-7, "delta": 1.0}
+_BATCH_SHAPES = {2: "(batch, classes)", 4: "(batch, height, width, channels)"}
+_FLOAT32, _FLOATS = [np.dtype(np.float32)], ffi.typeof("float[]")
+_PLANAR = MPSDataLayout.FEATURE_CHANNELS_X_HEIGHT_X_WIDTH
 
 
 class MPSCNNLossDescriptor(Descriptor):
@@ -179,6 +183,15 @@ class MPSCNNLossLabels(MPSState):
         return image
 
 
+def _batch_data(where: str, name: str, given: Any) -> tuple[Any, int]:
+    """Return what cffi makes an mpsnn_loss_data of, which keeps the values alive, and the number of images."""
+    is_planar = type(given) is np.ndarray and given.ndim == 4 and array_type(given.shape, given.strides, given.dtype)[1]
+    values = array(where, name, given.transpose(0, 3, 1, 2) if is_planar else given, _BATCH_SHAPES, _FLOAT32)
+    shape = given.shape if is_planar else values.shape
+    size = (1, 1, shape[1]) if len(shape) == 2 else (shape[2], shape[1], shape[3])
+    return [(size, _PLANAR if is_planar else CHANNELS_LAST, ffi.from_buffer(_FLOATS, values), values.size)], shape[0]
+
+
 class MPSCNNLossLabelsBatch(MPSStateBatch[MPSCNNLossLabels]):
     """The labels of a batch of images. Mirrors ``MPSCNNLossLabelsBatch``."""
 
@@ -190,24 +203,15 @@ class MPSCNNLossLabelsBatch(MPSStateBatch[MPSCNNLossLabels]):
     ) -> Self:
         """Create labels from float32 (batch, classes) or (batch, height, width, channels). `weights` must match."""
         where = "MPSCNNLossLabelsBatch.from_numpy"
-        shapes = {2: "(batch, classes)", 4: "(batch, height, width, channels)"}
-
-        def data_of(name: str, given: Array) -> tuple[Any, Array]:
-            values = array(where, name, given, shapes, [np.dtype(np.float32)])
-            height, width, channels = (1, 1, *values.shape[1:])[-3:]
-            return _c_data((width, height, channels), CHANNELS_LAST, ffi.from_buffer("float[]", values)), values
-
         if isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "iu":
             raise MPSTypeError(
                 f"{where}: labels holds {len(labels)} integers; it must hold a float32 row for each image, "
                 'as np.eye(classes, dtype="f")[labels] does'
             )
-        data, values = data_of("labels", labels)
-        factors, _keep_alive = (ffi.NULL, None) if weights is None else data_of("weights", weights)
-        handles = ffi.new("mpsnn_handle[]", len(values))
-        size = _c_size(where, "loss_image_size", loss_image_size)
-        check(lib.mpsnn_labels_create(device_handle(where, device), size, data, factors, handles, len(handles)))
-        return cls._owning(handles)
+        data, count = _batch_data(where, "labels", labels)
+        factors = ffi.NULL if weights is None else _batch_data(where, "weights", weights)[0]
+        size, owner = _c_size(where, "loss_image_size", loss_image_size), device_handle(where, device)
+        return cls._of(new_reference(lib.mpsnn_labels_batch_create, owner, size, data, factors, count), count)
 
     @classmethod
     def from_dlpack(
@@ -238,6 +242,9 @@ class MPSCNNLossLabelsBatch(MPSStateBatch[MPSCNNLossLabels]):
 
     def loss_images(self) -> MPSImageBatch:
         """Return the images that receive each sample's loss. Call numpy() on the result to read the losses."""
+        if self._batch:
+            losses = new_reference(lib.mpsnn_get_object, self._batch, lib.MPSNN_PROPERTY_LOSS_IMAGE)
+            return MPSImageBatch._of(losses, self._count)
         images = ffi.new("mpsnn_handle[]", len(self))
         check(lib.mpsnn_get_object_of_each(self._handles, len(self), lib.MPSNN_PROPERTY_LOSS_IMAGE, images))
         return MPSImageBatch._owning(images)

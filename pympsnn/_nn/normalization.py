@@ -67,7 +67,6 @@ class MPSCNNBatchNormalizationState(MPSNNGradientState):
     """A batch's statistics, and the gradients of gamma and beta summed over the batch."""
 
     batch_normalization: "Property[MPSCNNBatchNormalization]" = Property(None, "The layer's kernel.", id=_KERNEL)
-    _sample_count = Property(int, "How many values per channel the statistics cover.")
 
     def _buffer(self, property_id: int) -> MTLBuffer | None:
         buffer: MTLBuffer | None = get_object(self._handle, property_id, MTLBuffer)

@@ -2,13 +2,14 @@
 
 import abc
 from collections.abc import Sequence
+from sys import getrefcount
 from typing import Any
 
 from .._core.batches import state_batch
 from .._ffi.arguments import FLT_MIN, Bytes, fill_floats, instance, integer, leading, real
 from .._ffi.callbacks import overrides, route_callback
 from .._ffi.library import ffi, lib
-from .._ffi.object import borrow
+from .._ffi.object import borrow, keep, lent
 from .._ffi.protocols import RequiredProperty, UserProtocol, answer, missing
 from .._metal.commands import MTLCommandBuffer
 from .normalization import (
@@ -18,7 +19,7 @@ from .normalization import (
     MPSCNNNormalizationGammaAndBetaState,
     MPSCNNNormalizationMeanAndVarianceState,
 )
-from .source_bridge import SourceBridge, bridge_of
+from .source_bridge import SourceBridge, bridge_of, commands_of
 
 
 class _NormalizationSource:
@@ -198,8 +199,14 @@ class NormalizationBridge(SourceBridge):
         return state_batch([borrow(state) for state in states[0:count]])
 
     def _update(self, method: str, commands: int, states: Any, count: int, result: Any) -> None:
-        state = getattr(self._source, method)(borrow(commands), self._states(states, count))
-        result[0] = self._result_handle(method, state, _UPDATES[method])
+        given: Any = lent(states[0], MPSCNNBatchNormalizationState) if self._is_batch else self._states(states, count)
+        unshared = object()
+        try:
+            state = getattr(self._source, method)(commands_of(commands), given)
+            result[0] = self._result_handle(method, state, _UPDATES[method])
+        finally:
+            if self._is_batch and getrefcount(given) > getrefcount(unshared):
+                keep(given)
 
     def _update_on_cpu(self, method: str, states: Any, count: int, succeeded: Any) -> None:
         succeeded[0] = self._succeeded(method, getattr(self._source, method)(self._states(states, count)))

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 from .._ffi.arguments import boolean
 from .._ffi.callbacks import context_of, route_callback
 from .._ffi.library import check, ffi, lib
-from .._ffi.object import NativeObject, optional_handle, set_string
+from .._ffi.object import NativeObject, borrow, classes, existing_wrapper, optional_handle, set_string
 from .._ffi.protocols import answer
 from ..enums import MPSNNTrainingStyle
 from ..errors import MPSStateError
@@ -24,6 +24,14 @@ class _LoadedArrays(threading.local):
 
 _loaded = _LoadedArrays()
 clock = itertools.count(1)  # orders the loads of graphs and the states that replace their weights
+
+
+def commands_of(handle: int) -> Any:
+    """Return the wrapper of the command buffer that an update receives."""
+    if (commands := existing_wrapper(handle)) is None:
+        commands = borrow(handle)
+        commands._did_become_external()  # native code will commit it
+    return commands
 
 
 class NativeSource(NativeObject):
@@ -86,10 +94,11 @@ class SourceBridge(NativeSource):
 
     def _result_handle(self, method: str, state: object, class_name: str) -> int:
         """Return the handle of an update's result, and keep the state alive: the C library only borrows it."""
-        self._returned = state
-        handle = optional_handle(self._where, f"what {method}() returned", state, class_name)
+        self.__dict__["_returned"] = state
+        if not isinstance(state, classes[class_name]):
+            return optional_handle(self._where, f"what {method}() returned", state, class_name)
         self._note_replacement(state, class_name)
-        return handle
+        return state._handle
 
     def _succeeded(self, method: str, returned: object) -> bool:
         """Interpret a CPU update's return value. As with load(), None counts as success."""
@@ -118,6 +127,9 @@ class SharedSource:
         """Return the handles for mpsnn_data_source_share(), or None to act as an ordinary data source."""
         return 0, 0
 
+    def _did_share(self, handle: int) -> None:
+        """Called with the handle of each new bridge that shares the values."""
+
 
 def bridge_of(source: object, make: Callable[[], Bridged]) -> Bridged:
     """Return a new bridge. A shared source reuses its bridge, because the C library identifies it by that handle."""
@@ -128,6 +140,7 @@ def bridge_of(source: object, make: Callable[[], Bridged]) -> Bridged:
         new = make()
         new._is_shared = True
         check(lib.mpsnn_data_source_share(new._handle, *source._shared_states() or ()))
+        source._did_share(new._handle)
         # Another thread may have created a bridge in the meantime.
         bridge = (source._bridge() if source._bridge else None) or new
         source._bridge = weakref.ref(bridge)

@@ -20,9 +20,6 @@ from ..errors import MPSAttributeError, MPSTypeError, MPSValueError
 from ..optimizer_base import MPSNNOptimizer
 from ._optimizer import LayerOptimizer, Tensors, checked_optimizer
 
-if TYPE_CHECKING:
-    from ._gradients import Gradients
-
 Floats = NDArray[np.float32]
 State = tuple[dict[str, Any], dict[str, Floats], list[Any]]  # a pickle's attributes, arrays and optimizer state
 Result = TypeVar("Result")
@@ -46,9 +43,18 @@ def as_floats(where: str, name: str, value: object, shape: tuple[int, ...] | Non
     return np.array(values, np.float32, order="C")
 
 
+_own_updates: set[object] = set()
+
+
+def is_own_update(layer: "Layer", method: object) -> bool:
+    """Whether this is the library's update of that layer, which a graph makes natively, and not an override."""
+    return isinstance(method, types.MethodType) and method.__self__ is layer and method.__func__ in _own_updates
+
+
 class _OnlyIf:
     def __init__(self, condition: str, method: Callable[..., Any]) -> None:
         self._condition, self._method = condition, method
+        _own_updates.add(method)
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._owner, self._name = owner, name
@@ -78,11 +84,11 @@ def _flattened(parts: Mapping[str, Any]) -> Iterator[Accessor]:
 class Layer:
     """The base class of the ready-made layers. Copying or pickling a layer gives an independent layer."""
 
-    _layer_optimizer: LayerOptimizer  # only in a layer that has arrays to train
+    _layer_optimizer: LayerOptimizer  # only in a layer that has an optimizer
     _not_copied: ClassVar[tuple[str, ...]]  # the attributes that a copy or a pickle creates again
     _shapes: dict[str, tuple[int, ...]]
     _weight_decay = 0.0
-    _collector: "Gradients | None" = None  # set while it takes the gradients in place of the optimizer
+    _is_collected = False  # a Gradients takes the gradients in place of the optimizer
 
     if TYPE_CHECKING:
         # A dict of mixed layers has values of this class, so a type checker must accept the members of any
@@ -120,11 +126,9 @@ class Layer:
         """Return the vectors or matrices that the optimizer changes."""
 
     def _descend(self, commands: MTLCommandBuffer, gradients: Tensors) -> None:
-        """Encode an optimizer step with a gradient for each trained tensor, or leave that step to the collector."""
-        if self._collector:
-            self._collector._add(commands, self, gradients)
-        else:
-            self._layer_optimizer.step_tensors(commands, gradients, self._trained_tensors(), self._weight_decay)
+        """Encode an optimizer step with a gradient for each trained tensor, unless a Gradients collects them."""
+        where = f"{type(self).__name__}.update"
+        self._layer_optimizer.step_tensors(where, commands, gradients, self._trained_tensors())
 
     @property
     def weight_decay(self) -> float:
@@ -137,6 +141,8 @@ class Layer:
         if not 0 <= (decay := real(where, "weight_decay", value)) < math.inf:
             raise MPSValueError(f"{where}: weight_decay is {value}; it must be finite, and at least 0")
         self._weight_decay = decay
+        if self._optimizer:
+            self._layer_optimizer.weight_decay = decay
 
     @property
     def optimizer(self) -> MPSNNOptimizer | None:
@@ -173,13 +179,13 @@ class Layer:
         return Accessor(array_spec(np.dtype(np.float32), self._shapes[name]), partial(self._read, name), write)
 
     def _optimizer_parts(self) -> dict[str, object]:
-        if not hasattr(self, "_layer_optimizer"):
+        if not self._optimizer or not self._trained_tensors():
             return {}
-        moments = {moment: self._accessors_of(elements) for moment, elements in self._layer_optimizer.moments.items()}
+        moments = {moment: self._accessors_of(elements) for moment, elements in self._layer_optimizer._moments.items()}
         return {"optimizer": self._layer_optimizer.accessor(type(self).__name__), **moments}
 
     def __getstate__(self) -> State:
-        left_out = (*self._not_copied, "_collector")
+        left_out = (*self._not_copied, "_is_collected")
         attributes = {name: value for name, value in vars(self).items() if name not in left_out}
         accessors = list(_flattened(self._optimizer_parts()))
         return self._atomically(lambda: (attributes, self.numpy(), [accessor.read() for accessor in accessors]))
@@ -195,6 +201,8 @@ class Layer:
         attributes, arrays, optimizer_state = state
         vars(self).update(attributes)
         self._allocate(arrays)
+        if self._weight_decay:
+            self.weight_decay = self._weight_decay
         for accessor, content in zip(_flattened(self._optimizer_parts()), optimizer_state, strict=True):
             accessor.write(content)
 

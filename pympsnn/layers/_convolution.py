@@ -54,6 +54,7 @@ def _he_uniform(where: str, rng: np.random.Generator, shape: tuple[int, ...], fa
 class _WeightedLayer(DataSourceLayer, MPSCNNConvolutionDataSource):
     __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
     _getters = ("weights", "bias_terms")
+    _updates = ("update",)
 
     def _init_descriptor(
         self,
@@ -133,17 +134,12 @@ class _WeightedLayer(DataSourceLayer, MPSCNNConvolutionDataSource):
     ) -> MPSCNNConvolutionWeightsAndBiasesState:
         """Encode an optimizer step, and return the state that will hold the new values.
 
-        A graph calls this method. With stand-alone kernels, call it yourself.
+        A graph does this by itself. With stand-alone kernels, call it yourself.
         """
-        state: MPSCNNConvolutionWeightsAndBiasesState = self._values.states[0]
+        where = f"{type(self).__name__}.update"
+        found = instance(where, "gradient_state", gradient_state, MPSCNNConvolutionGradientState)
         # The step starts from the layer's float32 weights. `source_state` may be float16, which loses small steps.
-        if self._collector or self._weight_decay:
-            found = instance(
-                f"{type(self).__name__}.update", "gradient_state", gradient_state, MPSCNNConvolutionGradientState
-            )
-            self._descend_buffers(command_buffer, found.gradient_for_weights, found.gradient_for_biases)
-        else:
-            self._layer_optimizer.step_states(command_buffer, gradient_state, state, state)
+        state: MPSCNNConvolutionWeightsAndBiasesState = self._update("update", command_buffer, [found])
         return state
 
 

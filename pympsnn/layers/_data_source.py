@@ -1,18 +1,18 @@
 """The base class of the layers that are data sources. All their graphs and kernels share one set of values."""
 
 import abc
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from .._core.matrix import MPSVector, MPSVectorDescriptor
 from .._core.state import MPSState
 from .._ffi.library import check, lib
 from .._ffi.members import is_library_class
-from .._metal.buffer import MTLBuffer
 from .._metal.commands import MTLCommandBuffer
 from .._nn.source_bridge import SharedSource
 from ..checkpoint._accessors import Accessor, matrix_accessor
 from ..optimizer_base import MPSNNOptimizer
-from ._base import Floats, Layer
+from ._base import Floats, Layer, is_own_update
 from ._optimizer import LayerOptimizer
 
 
@@ -30,6 +30,7 @@ class Values(NamedTuple):
 class DataSourceLayer(Layer, SharedSource):
     _not_copied: ClassVar[tuple[str, ...]] = ("_values", "_layer_optimizer", "_bridge")
     _getters: ClassVar[tuple[str, ...]]  # the data source methods that return the arrays
+    _updates: ClassVar[tuple[str, ...]]  # the update method of each pair of arrays
 
     def _init_layer(
         self, arrays: dict[str, Floats], trained: tuple[str, ...], optimizer: MPSNNOptimizer | None, label: str | None
@@ -43,11 +44,15 @@ class DataSourceLayer(Layer, SharedSource):
     def _allocate(self, arrays: dict[str, Floats]) -> None:
         self._values = Values({})
         self._write(arrays)
-        if (optimizer := self._optimizer) and self._trained:
+        if optimizer := self._optimizer:
             lengths = [MPSVectorDescriptor(arrays[name].size) for name in self._trained]
             self._layer_optimizer = LayerOptimizer(
-                optimizer, lambda: [MPSVector(optimizer.device, each) for each in lengths]
+                optimizer, lambda: [MPSVector(optimizer.device, each) for each in lengths], *self._averaging()
             )
+
+    def _averaging(self) -> tuple[float, bool]:
+        """Return the momentum of the running averages, and whether their variance is unbiased."""
+        return 0, False
 
     @abc.abstractmethod
     def _make_states(self, vectors: dict[str, MPSVector]) -> tuple[MPSState, ...]:
@@ -56,9 +61,21 @@ class DataSourceLayer(Layer, SharedSource):
     def _trained_tensors(self) -> list[MPSVector]:
         return [self._values.arrays[name] for name in self._trained]
 
-    def _descend_buffers(self, commands: MTLCommandBuffer, *gradients: MTLBuffer) -> None:
-        pairs = zip(gradients, self._trained_tensors(), strict=False)  # a layer may have no biases
-        self._descend(commands, [MPSVector(buffer, MPSVectorDescriptor(like.length)) for buffer, like in pairs])
+    def _update(self, method: str, commands: MTLCommandBuffer, states: Sequence[MPSState]) -> Any:
+        """Do what a graph does without calling Python, and return the state that will hold the new values."""
+        values = self._values.states[self._updates.index(method)]
+        self._layer_optimizer.step_states(f"{type(self).__name__}.{method}", commands, states, values)
+        return values
+
+    def _did_share(self, handle: int) -> None:
+        if self._optimizer:
+            pairs = sum(is_own_update(self, getattr(self, name)) << pair for pair, name in enumerate(self._updates))
+            check(lib.mpsnn_data_source_train(handle, self._layer_optimizer._handle, pairs))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if name in self._updates and (bridge := self._bridge and self._bridge()):
+            self._did_share(bridge._handle)
 
     def _read(self, name: str) -> Floats:
         stored = self._values.arrays[name]

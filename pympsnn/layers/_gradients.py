@@ -14,14 +14,12 @@ from .._ffi.arguments import instance, items, real
 from .._matrix.arithmetic import MPSMatrixVectorMultiplication
 from .._metal.commands import MTLCommandBuffer
 from ..errors import MPSStateError, MPSValueError
-from ..optimizer_base import MPSNNOptimizerDescriptor
-from ..optimizers import MPSNNOptimizerStochasticGradientDescent
 from ._base import Floats, Layer, as_floats
 from ._normalization import BatchNormalization
-from ._optimizer import Tensors
 
 _ALIGNMENT = 64  # elements; each array then starts on a boundary that Metal accepts
 _ROW = 1024  # the finiteness check sums rows of this many elements, so that it reads back little
+_GRADIENTS, _AVERAGES = 1, 2  # the bits of LayerOptimizer.collected
 
 
 def _elements(tensor: MPSVector | MPSMatrix) -> int:
@@ -57,13 +55,11 @@ class Gradients:
         self._gradients = {each: [next(views) for _ in own] for each, own in trained.items()}
         self._averages = {each: [next(views) for _ in own] for each, own in averaged.items()}
 
-        negated = MPSNNOptimizerDescriptor(1, gradient_rescale=-1)  # so that descent adds
-        self._adder: Any = MPSNNOptimizerStochasticGradientDescent(device, optimizer_descriptor=negated)
         self._summer = MPSMatrixVectorMultiplication(device, rows=rows, columns=_ROW)
         self._ones = MPSVector.from_numpy(device, np.ones(_ROW, np.float32))
         self._sums = MPSVector(device, MPSVectorDescriptor(rows))
-        self._due_steps: dict[Layer, None] = {}
-        self._due_averages: dict[BatchNormalization, None] = {}
+        self._due_steps: list[Layer] = []
+        self._due_averages: list[BatchNormalization] = []
 
     def _view(self, like: MPSVector | MPSMatrix, start: int) -> Any:
         if isinstance(like, MPSVector):
@@ -77,36 +73,26 @@ class Gradients:
         instance(where, "command_buffer", command_buffer, MTLCommandBuffer)
         if not 0 < real(where, "scale", scale) < math.inf:
             raise MPSValueError(f"{where}: scale is {scale}; it must be finite, and above 0")
-        if busy := [each for each in self._layers if each._collector]:
+        if busy := [each for each in self._layers if each._is_collected]:
             raise MPSStateError(f"{where}: the gradients of {busy[0]!r} are already being collected; end that block")
-        self._adder.learning_rate = scale
         blit = command_buffer.blit_command_encoder()
         blit.fill(self._all.data, (0, self._all.data.length), 0)
         blit.end_encoding()
-        self._due_steps, self._due_averages = {}, {}
+        self._due_steps, self._due_averages = [], []  # the buffer may keep the last step's values if the block raises
+        averages: dict[Any, list[MPSVector]] = self._averages
         try:
             for each in self._layers:
-                each._collector = self
+                each._is_collected = True
+                each._layer_optimizer.collect(self._gradients[each], averages.get(each, ()), scale)
             yield
-        except BaseException:
-            self._due_steps, self._due_averages = {}, {}  # the buffer may still hold the gradients of the last step
-            raise
+            pairs = {each: each._layer_optimizer.collected for each in self._layers}
         finally:
             for each in self._layers:
-                each._collector = None
+                each._layer_optimizer.collect()
+                each._is_collected = False
         self._summer.encode(command_buffer, self._all, self._ones, self._sums)
-
-    def _add(self, commands: MTLCommandBuffer, layer: Layer, gradients: Tensors) -> None:
-        self._due_steps[layer] = None
-        for gradient, total in zip(gradients, self._gradients[layer], strict=True):
-            self._adder.encode(commands, gradient, total, None, total)
-
-    def _averages_of(self, commands: MTLCommandBuffer, layer: BatchNormalization) -> list[MPSVector]:
-        """Return the copy of a layer's running averages that takes their updates until the step."""
-        if layer not in self._due_averages:
-            self._due_averages[layer] = None
-            _copy(commands, layer._averages(), self._averages[layer])
-        return self._averages[layer]
+        self._due_steps = [each for each in self._gradients if pairs[each] & _GRADIENTS]
+        self._due_averages = [each for each in self._averages if pairs[each] & _AVERAGES]
 
     def reached(self) -> set[Layer]:
         """Return the layers that step() will change: those that the last collect() gave gradients or averages."""
@@ -131,7 +117,7 @@ class Gradients:
     def step(self, command_buffer: MTLCommandBuffer) -> None:
         """Encode the optimizer steps and the running averages that the last collect() held back."""
         instance("Gradients.step", "command_buffer", command_buffer, MTLCommandBuffer)
-        if any(each._collector for each in self._layers):
+        if any(each._is_collected for each in self._layers):
             raise MPSStateError("Gradients.step: the gradients are still being collected; call it after that block")
         for layer in self._due_steps:
             layer._descend(command_buffer, self._gradients[layer])

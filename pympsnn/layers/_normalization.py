@@ -7,11 +7,9 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.matrix import MPSMatrix, MPSMatrixDescriptor, MPSVector, MPSVectorDescriptor
+from .._core.matrix import MPSVector
 from .._core.state import MPSState
 from .._ffi.arguments import boolean, instance, integer, real, wrong_type
-from .._matrix.arithmetic import MPSMatrixSum
-from .._metal.buffer import MTLBuffer
 from .._metal.commands import MTLCommandBuffer
 from .._nn.normalization import (
     MPSCNNBatchNormalizationState,
@@ -25,16 +23,13 @@ from .._nn.normalization_source import (
     MPSCNNGroupNormalizationDataSource,
     MPSCNNInstanceNormalizationDataSource,
 )
-from ..enums import MPSNNRegularizationType
 from ..errors import MPSValueError
-from ..optimizer_base import MPSNNOptimizer, MPSNNOptimizerDescriptor
-from ..optimizers import MPSNNOptimizerStochasticGradientDescent
+from ..optimizer_base import MPSNNOptimizer
 from ._base import Floats, as_floats, only_if
 from ._data_source import DataSourceLayer
 
 EPSILON, MOMENTUM = 1e-5, 0.1  # PyTorch's defaults
 _MAX_CHANNELS = 2**24  # bounds the allocation; a graph or a kernel checks the real limit when it loads the layer
-_MAX_AVERAGERS = 16  # an unbiased variance needs one averaging optimizer for each batch size
 _INITIAL = {"gamma": 1, "beta": 0, "mean": 0, "variance": 1}
 
 PerImageState = MPSCNNInstanceNormalizationGradientState | MPSCNNGroupNormalizationGradientState
@@ -42,6 +37,7 @@ PerImageState = MPSCNNInstanceNormalizationGradientState | MPSCNNGroupNormalizat
 
 class _Normalization(DataSourceLayer):
     _getters = tuple(_INITIAL)
+    _updates: ClassVar[tuple[str, ...]] = ("update_gamma_and_beta",)
 
     def _init_arrays(
         self,
@@ -84,7 +80,7 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
     """
 
     __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
-    _not_copied = (*_Normalization._not_copied, "_averagers")
+    _updates = ("update_gamma_and_beta", "update_mean_and_variance")
 
     def __init__(
         self,
@@ -115,23 +111,11 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
             channels, epsilon, affine, optimizer, label, gamma=gamma, beta=beta, mean=mean, variance=variance
         )
 
-    def _allocate(self, arrays: dict[str, Floats]) -> None:
-        super()._allocate(arrays)
-        self._length = MPSVectorDescriptor(self._channels)
-        self._averagers: dict[float, MPSNNOptimizerStochasticGradientDescent] = {}
+    def _averaging(self) -> tuple[float, bool]:
+        return self._momentum, self._is_unbiased
 
     def _averages(self) -> list[MPSVector]:
         return [self._values.arrays[name] for name in ("mean", "variance")]
-
-    def _average(self, commands: MTLCommandBuffer, average: MPSVector, value: MPSVector, factor: float) -> None:
-        if (averager := self._averagers.get(factor)) is None:
-            if len(self._averagers) == _MAX_AVERAGERS:
-                self._averagers.clear()
-            # With `value` as the gradient, this SGD step computes `average -= momentum * (average - factor * value)`.
-            blend = MPSNNOptimizerDescriptor(self._momentum, -factor, MPSNNRegularizationType.L2, 1)
-            averager = MPSNNOptimizerStochasticGradientDescent(average.device, optimizer_descriptor=blend)
-            self._averagers[factor] = averager
-        averager.encode(commands, value, average, result_values_vector=average)
 
     def _make_states(self, vectors: dict[str, MPSVector]) -> tuple[MPSState, ...]:
         statistics = MPSCNNNormalizationMeanAndVarianceState(vectors["mean"].data, vectors["variance"].data)
@@ -152,17 +136,11 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
     ) -> MPSCNNNormalizationGammaAndBetaState:
         """Encode an optimizer step, and return the state that will hold the new values.
 
-        A graph calls this method. With stand-alone kernels, call it yourself.
+        A graph does this by itself. With stand-alone kernels, call it yourself.
         """
-        state: MPSCNNNormalizationGammaAndBetaState = self._values.states[0]
-        if self._collector or self._weight_decay:
-            where, name = f"{type(self).__name__}.update_gamma_and_beta", "batch_normalization_state"
-            found = instance(where, name, batch_normalization_state, MPSCNNBatchNormalizationState)
-            if found.gradient_for_gamma() is None:
-                raise wrong_type(where, name, found, "a state that has been through a gradient pass")
-            self._descend_buffers(command_buffer, found.gradient_for_gamma(), found.gradient_for_beta())
-        else:
-            self._layer_optimizer.step_states(command_buffer, batch_normalization_state, state)
+        where, name = f"{type(self).__name__}.update_gamma_and_beta", "batch_normalization_state"
+        found = instance(where, name, batch_normalization_state, MPSCNNBatchNormalizationState)
+        state: MPSCNNNormalizationGammaAndBetaState = self._update("update_gamma_and_beta", command_buffer, [found])
         return state
 
     @only_if("_optimizer")
@@ -171,39 +149,20 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
     ) -> MPSCNNNormalizationMeanAndVarianceState:
         """Encode an update of the running averages, and return the state that will hold them."""
         state = batch_normalization_state
-        buffers = (state.mean(), state.variance()) if isinstance(state, MPSCNNBatchNormalizationState) else (None,)
-        values = [MPSVector(buffer, self._length) for buffer in buffers if buffer is not None]
-        if len(values) != 2:
+        if not isinstance(state, MPSCNNBatchNormalizationState) or state.mean() is None:
             where = f"{type(self).__name__}.update_mean_and_variance"
             raise wrong_type(where, "batch_normalization_state", state, "a state that has a batch's statistics")
-        mean, variance = self._collector._averages_of(command_buffer, self) if self._collector else self._averages()
-        count = state._sample_count if self._is_unbiased else 1
-        self._average(command_buffer, mean, values[0], 1)
-        self._average(command_buffer, variance, values[1], count / max(count - 1, 1))
-        statistics: MPSCNNNormalizationMeanAndVarianceState = self._values.states[1]
+        statistics: MPSCNNNormalizationMeanAndVarianceState
+        statistics = self._update("update_mean_and_variance", command_buffer, [state])
         return statistics
 
 
 class _PerImageNormalization(_Normalization):
-    """Each image has its own gradient state, which Apple's optimizers do not accept, so this class sums them first."""
-
-    _not_copied = (*_Normalization._not_copied, "_sum")
-    _sum: MPSMatrixSum | None = None
+    """Each image has its own gradient state, and a step takes their sum."""
 
     @property
     def number_of_feature_channels(self) -> int:
         return self._channels
-
-    def _total(self, commands: MTLCommandBuffer, buffers: list[MTLBuffer]) -> MTLBuffer:
-        total = buffers[0]
-        if len(buffers) > 1:
-            device, row = commands.device, MPSMatrixDescriptor(1, self._channels)
-            if self._sum is None or self._sum.count != len(buffers):
-                self._sum = MPSMatrixSum(device, len(buffers), 1, self._channels)
-            result = MPSMatrix(device, row)
-            self._sum.encode(commands, [MPSMatrix(buffer, row) for buffer in buffers], result)
-            total = result.data
-        return total
 
     def _step(
         self, commands: MTLCommandBuffer, states: Sequence[PerImageState]
@@ -213,9 +172,7 @@ class _PerImageNormalization(_Normalization):
             raise wrong_type(where, "command_buffer", commands, "an MTLCommandBuffer")
         if not (isinstance(states, Sequence) and states and all(isinstance(each, PerImageState) for each in states)):
             raise wrong_type(where, "the batch of states", states, "a sequence with each image's gradient state")
-        gradients = [each.gradient_for_gamma for each in states], [each.gradient_for_beta for each in states]
-        self._descend_buffers(commands, *(self._total(commands, buffers) for buffers in gradients))
-        state: MPSCNNNormalizationGammaAndBetaState = self._values.states[0]
+        state: MPSCNNNormalizationGammaAndBetaState = self._update("update_gamma_and_beta", commands, states)
         return state
 
 

@@ -41,10 +41,10 @@ def as_batch(where: str, name: str, value: Any) -> Array:
 
 
 def require_finite(where: str, name: str, samples: Array | Sequence[Array]) -> None:
-    parts = [samples] if isinstance(samples, np.ndarray) else samples
-    if not all(part.dtype.kind != "f" or np.isfinite(part).all() for part in parts):
-        index = next(i for i, sample in enumerate(samples) if not np.isfinite(sample).all())
-        raise mps.MPSValueError(f"{where}: {name} has NaN or infinity in sample {index}; its values must be finite")
+    for part in [samples] if isinstance(samples, np.ndarray) else samples:
+        if part.dtype.kind == "f" and np.count_nonzero(np.isfinite(part)) < part.size:
+            index = next(i for i, sample in enumerate(samples) if not np.isfinite(sample).all())
+            raise mps.MPSValueError(f"{where}: {name} has NaN or infinity in sample {index}; its values must be finite")
 
 
 def several(where: str, name: str, value: Any, count: int, what: str) -> list[Any]:
@@ -67,7 +67,7 @@ def whole_number(where: str, name: str, value: Any, lowest: int) -> int:
 
 def amount(where: str, name: str, value: Any, highest: float = math.inf) -> float:
     value = value.item() if getattr(value, "shape", None) == () else value
-    if not isinstance(value, numbers.Real):
+    if not isinstance(value, (float, numbers.Real)):
         raise mps.MPSTypeError(f"{where}: {name} is {shown(value)}; it must be a number")
     if not (0 <= float(value) <= highest and math.isfinite(value)):
         wanted = "finite, and at least 0" if highest == math.inf else f"from 0 to {highest}"

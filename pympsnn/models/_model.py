@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
+
 import pympsnn as mps
 from pympsnn import checkpoint
 
@@ -26,7 +28,7 @@ _MAX_GRAPHS = 32  # each holds a copy of the weights
 class Model(Fittable):
     """A network with a graph for inference and one for training, for each size of input. Calling it infers."""
 
-    _not_copied = (*Fittable._not_copied, "_runners")
+    _not_copied = (*Fittable._not_copied, "_runners", "_latest_call")
 
     def __init__(
         self,
@@ -51,6 +53,7 @@ class Model(Fittable):
     def _start(self) -> None:
         super()._start()
         self._runners: dict[object, Runner] = {}
+        self._latest_call: Any = None  # the shape and dtype of its one array, and its runner, until another is used
         self._may_be_stale = True  # a copy may be made between a load and the next call
 
     def _built(self, where: str, shapes: Sequence[Shape]) -> Self:
@@ -84,7 +87,7 @@ class Model(Fittable):
     def _runner(self, where: str, shapes: Sequence[Shape], losses: Sequence[Loss | None], training: bool) -> Runner:
         if self._may_be_stale and self._source.forget_changed_constants():
             self._runners.clear()
-        self._may_be_stale = False
+        self._may_be_stale, self._latest_call = False, None
         if not self._shapes and not self.layers:
             self._built(where, shapes)
         sizes = (shape[not self._source.depends_on_batch_size() :] for shape in shapes)
@@ -135,18 +138,23 @@ class Model(Fittable):
             [loss for _, loss in used], targets, encode, [(i, axis) for (i, _), axis in zip(used, axes, strict=True)]
         )
 
-    def _did_step(self) -> None:
-        super()._did_step()
-        self._source.did_step()
+    def _counted_source(self) -> Source:
+        """The source, with the steps so far in its counters, which would cost too much to raise at each step."""
+        steps, self._unreported = self._unreported, 0
+        self._source.count_steps(steps)
+        return self._source
 
     def __call__(self, *inputs: Any) -> Any:
         """Infer. Returns a float32 array, or a tuple or a dict of them, as the source does."""
-        where = "Model"
-        arrays = self._inputs(where, inputs[0] if len(inputs) == 1 else inputs)
-        runner = self._runner(where, [each.shape for each in arrays], (), False)
-        with self._commands() as commands:
-            encoded = runner.encode(commands, self._images(runner, arrays))
-        outputs, keys = encoded.outputs(), runner.network.keys
+        x = inputs[0] if len(inputs) == 1 else inputs
+        form = (x.shape, x.dtype) if type(x) is np.ndarray else None
+        if (latest := self._latest_call) and latest[0] == form and not self._may_be_stale:
+            runner, arrays = latest[1], [self._source.input_array(x)]
+        else:
+            given = self._inputs("Model", x)
+            runner = self._runner("Model", [each.shape for each in given], (), False)
+            arrays, self._latest_call = [*map(self._source.input_array, given)], form and (form, runner)
+        outputs, keys = runner.infer(arrays), runner.network.keys
         if keys is not None:
             return dict(zip(keys, outputs, strict=True))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
@@ -171,16 +179,16 @@ class Model(Fittable):
 
     def state_dict(self) -> dict[str, Array]:
         """Return a copy of each array, with the source's names and layouts."""
-        return self._source.state_dict()
+        return self._counted_source().state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Replace all the arrays, or none. The optimizers' moments stay."""
-        self._source.load_state_dict("Model.load_state_dict", state)
+        self._counted_source().load_state_dict("Model.load_state_dict", state)
         self._may_be_stale = True
 
     def checkpoint_parts(self) -> dict[str, object]:
         self._may_be_stale = True  # a restore writes the arrays in place
-        return super().checkpoint_parts() | self._source.other_parts()
+        return super().checkpoint_parts() | self._counted_source().other_parts()
 
     def to_onnx(self, path: str | os.PathLike[str], example: Any = None) -> None:
         """Write the network for inference, with its current weights. The example defaults to the latest input."""

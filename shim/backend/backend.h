@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-#define MPSNN_BACKEND_VERSION 10
+#define MPSNN_BACKEND_VERSION 11
 #define MPSNN_NO_INDEX UINT32_MAX
 
 typedef struct {
@@ -120,12 +120,17 @@ typedef struct {
     mpsnn_size size, loss_size;
     const float *labels, *weights;      /* dense, in HWC order; null if images are given */
     void *labels_image, *weights_image; /* weights are optional in both forms */
+    void *loss_image; /* null, unless the back end has batch_create(); all three images may then be batches */
 } mpsnn_labels_source;
 
 typedef struct {
-    void *state, *loss_image;
-    void *labels_image, *weights_image; /* set only if they were created from values */
+    void *state;
+    void *loss_image, *labels_image, *weights_image; /* set only if they were created */
 } mpsnn_labels_objects;
+
+/* Writes `count` dense images of a batch, from the image `first` on, to `destination`. Any thread may call
+ * it. */
+typedef void (*mpsnn_batch_fill)(const void *context, void *destination, size_t first, size_t count);
 
 /* A loss or a YOLO loss in one encode, with the labels of its batch. */
 typedef struct {
@@ -310,6 +315,8 @@ typedef struct {
     size_t import_count;
     /* A batch's dropout masks depend only on their seed, their operation, their sizes and this position. */
     uint64_t random_position;
+    /* If so, each batch of `sources`, `states` and `outputs` is one object; see batch_create(). */
+    bool has_whole_batches;
 } mpsnn_graph_encoding;
 
 /* ---- Image kernels, in Apple's terms. docs/kernels.md says what each setting does ---- */
@@ -490,6 +497,8 @@ typedef struct {
     /* Optional. The calling thread is about to wait for the buffer that was committed with `context`. Unless
      * `seconds` is 0, the back end may run and complete that buffer on this thread for about that long. */
     void (*commands_run_on_caller)(const void *context, double seconds);
+    /* Optional. commands_commit() for a thread that calls the function above next, so no other need wake. */
+    mpsnn_status (*commands_commit_awaited)(void *commands, mpsnn_completion completion, void *context);
     /* Optional. Returns a command buffer that replaces `commands`. A graph's encode may commit its work so
      * far each time that `begin_part` returns true, and `completion` then runs once for that part. */
     mpsnn_status (*commands_split)(void *commands, bool (*begin_part)(void *context),
@@ -615,9 +624,14 @@ typedef struct {
                                         const mpsnn_image_descriptor *descriptor, size_t count,
                                         void **images);
 
-    /* Optional fast path for a batch. Creates one or more label states of one size, all from values. */
-    mpsnn_status (*labels_create_batch)(void *device, const mpsnn_labels_source *sources, size_t count,
-                                        mpsnn_labels_objects *objects);
+    /* These three are null if a batch can only be a list of separate images, as on Metal. Otherwise a whole
+     * batch is one permanent image, whose number_of_images has no limit. `fill` may be null. */
+    mpsnn_status (*batch_create)(void *device, const mpsnn_image_descriptor *descriptor,
+                                 mpsnn_batch_fill fill, const void *context, void **batch);
+    /* The host copy: one dense image after another. */
+    mpsnn_status (*batch_contents)(void *batch, const void **bytes);
+    /* Creates the batch's single images, which share its memory. */
+    mpsnn_status (*batch_split)(void *batch, size_t count, void **images);
 
     /* Null if the back end's losses are exact for any labels; see core/resources/loss_states.h. Otherwise a
      * loss only sums its terms. labels_substitute() creates a substitute for each state, and encodes work
@@ -653,13 +667,13 @@ typedef struct {
 
     /* These five are null unless the back end can share its devices' memory with other libraries. Work on
      * wrapped or lent memory follows all the work that those libraries have started on the device.
-     * buffer_wrap() calls release(context) once, on any thread and also if it fails. `contents` may be null.
+     * buffer_wrap() calls release(context) once, on any thread and also if it fails. `release` and `contents`
+     * may be null.
      */
     mpsnn_status (*buffer_wrap)(void *device, void *address, uint64_t length, void (*release)(void *),
                                 void *context, void **buffer, void **contents);
-    /* Creates single images that are the buffer's memory, densely one after another. */
-    mpsnn_status (*images_wrap)(void *buffer, const mpsnn_image_descriptor *descriptor, size_t count,
-                                void **images);
+    /* Creates a whole batch that is the buffer's memory. */
+    mpsnn_status (*batch_wrap)(void *buffer, const mpsnn_image_descriptor *descriptor, void **batch);
     /* Gives the address that kernels use. A GPU's own memory may be handed on once `commands` have run. */
     mpsnn_status (*buffer_lend)(void *buffer, void *commands, void **address);
     mpsnn_status (*image_locate)(void *image, uint64_t index, uint64_t channel, mpsnn_channel_run *run);

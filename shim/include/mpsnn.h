@@ -38,7 +38,7 @@ extern "C" {
 /* ---- Library ---------------------------------------------------------------------------------------- */
 
 /* Increases with each addition. A library runs programs that were built for its version or a lower one. */
-#define MPSNN_ABI_VERSION 9
+#define MPSNN_ABI_VERSION 10
 
 /* A floating-point 0 that selects no default. Only its sign marks it, and -ffast-math may drop that. */
 #define MPSNN_ZERO (-0.0f)
@@ -77,7 +77,7 @@ mpsnn_status mpsnn_backend(mpsnn_backend_info *info);
 typedef uint64_t mpsnn_handle;
 typedef mpsnn_handle mpsnn_device, mpsnn_queue, mpsnn_command_buffer, mpsnn_inbox, mpsnn_buffer, mpsnn_image,
     mpsnn_matrix, mpsnn_vector, mpsnn_state, mpsnn_kernel, mpsnn_data_source, mpsnn_image_node,
-    mpsnn_state_node, mpsnn_filter_node, mpsnn_texture, mpsnn_blit_encoder;
+    mpsnn_state_node, mpsnn_filter_node, mpsnn_texture, mpsnn_blit_encoder, mpsnn_batch;
 
 enum {
     MPSNN_KIND_ANY = 0,
@@ -96,7 +96,8 @@ enum {
     MPSNN_KIND_STATE_NODE = 13,
     MPSNN_KIND_FILTER_NODE = 14,
     MPSNN_KIND_TEXTURE = 15,
-    MPSNN_KIND_BLIT_ENCODER = 16
+    MPSNN_KIND_BLIT_ENCODER = 16,
+    MPSNN_KIND_BATCH = 17
 };
 
 /* Adds a reference, so that the handle needs one more release. */
@@ -171,6 +172,9 @@ enum {
     MPSNN_PROPERTY_DEPTH = 329,                  /* u  likewise, as is SAMPLE_COUNT; both are always 1 */
     MPSNN_PROPERTY_PURGEABLE_STATE = 330,        /* uw only recorded; the contents are never discarded */
     MPSNN_PROPERTY_RESOURCES = 331,              /* l  the buffers and textures of a state */
+    /* batches; one of labels also has LOSS_IMAGE, which is a batch of images */
+    MPSNN_PROPERTY_ELEMENTS = 350, /* l  its images or labels, which are made on first use */
+    MPSNN_PROPERTY_SHAPE = 351, /* t  of images: count, number_of_images, height, width, channels, format */
     /* states */
     MPSNN_PROPERTY_RESOURCE_COUNT = 400,              /* u */
     MPSNN_PROPERTY_WEIGHTS = 401,                     /* o */
@@ -214,6 +218,11 @@ enum {
     MPSNN_PROPERTY_BETA2 = 611,                   /* r */
     MPSNN_PROPERTY_EPSILON = 612,                 /* r */
     MPSNN_PROPERTY_TIME_STEP = 613,               /* uw an encode that is never committed does not count */
+    /* trainers, which also have TIME_STEP if their optimizer does */
+    MPSNN_PROPERTY_WEIGHT_DECAY =
+        650, /* rw each step first scales by 1 - learning rate * this, as AdamW does */
+    MPSNN_PROPERTY_COLLECTED =
+        651, /* u  a bit for each pair that the last mpsnn_trainer_collect() received */
     /* graphs */
     MPSNN_PROPERTY_FORMAT = 700,             /* uw also on image nodes */
     MPSNN_PROPERTY_IMAGE_IS_TEMPORARY = 701, /* uw whether the result is a temporary; also on image nodes */
@@ -413,8 +422,9 @@ mpsnn_status mpsnn_queue_create(mpsnn_device device, mpsnn_queue *queue);
 /* As in Metal, this call waits while the queue has 64 buffers that are committed and unfinished. */
 mpsnn_status mpsnn_command_buffer_create(mpsnn_queue queue, mpsnn_command_buffer *commands);
 /* Creates a wrapper (an MPSCommandBuffer), which can be used wherever `inner` can. The real buffer inside it
- * is called its root. mpsnn_command_buffer_commit_and_continue() replaces the root. */
-mpsnn_status mpsnn_command_buffer_wrap(mpsnn_command_buffer inner, mpsnn_command_buffer *commands);
+ * is called its root. mpsnn_command_buffer_commit_and_continue() replaces the root. If `inner` is a queue,
+ * the root is a new buffer of that queue. */
+mpsnn_status mpsnn_command_buffer_wrap(mpsnn_handle inner, mpsnn_command_buffer *commands);
 /* Starts the encoded work. The buffers of one queue complete in the order of their commits. */
 mpsnn_status mpsnn_command_buffer_commit(mpsnn_command_buffer commands);
 /* Drops the work of an uncommitted buffer, as releasing its last handle would. It cannot be used again. */
@@ -427,6 +437,8 @@ mpsnn_status mpsnn_command_buffer_commit_and_continue(mpsnn_command_buffer comma
  * thread that waits here or in mpsnn_wait_readable() may run the buffer's work itself, unless the buffer has
  * a handler or `seconds` is 0. */
 mpsnn_status mpsnn_command_buffer_wait(mpsnn_command_buffer commands, double seconds);
+/* Commits and waits, which is quicker than the two calls. If the work fails, so does this call. */
+mpsnn_status mpsnn_command_buffer_run(mpsnn_command_buffer commands, double seconds);
 /* Calls `body` while other threads' commits are blocked, so that it can save or restore a consistent training
  * state. Inside `body`, mpsnn_wait_readable(), TIME_STEP and RANDOM_POSITION ignore all uncommitted work. */
 typedef int32_t (*mpsnn_pause_handler)(void *context);
@@ -562,6 +574,26 @@ mpsnn_status mpsnn_images_read(const mpsnn_image *images, size_t count, void *by
 /* A view that shares slices of its parent. A slice holds four channels, and each image starts a new slice. */
 mpsnn_status mpsnn_image_view(mpsnn_image parent, uint64_t first_slice, uint64_t slice_count,
                               uint64_t channels, mpsnn_image *image);
+
+typedef struct {
+    mpsnn_size size;
+    uint32_t format; /* MPSNN_FORMAT_, and never NONE */
+} mpsnn_image_shape;
+
+/* Dense images in your memory, one after another. */
+typedef struct {
+    uint64_t count;
+    mpsnn_image_shape shape;
+    uint32_t layout; /* MPSNN_DATA_LAYOUT_ */
+} mpsnn_array_type;
+
+/* A batch is one handle for many images, or for many labels, so that a step's cost does not grow with their
+ * number. A graph takes and returns batches. mpsnn_synchronize(), mpsnn_wait_readable() and
+ * mpsnn_add_read_count() take a batch in place of its elements. Every other call needs its ELEMENTS. */
+mpsnn_status mpsnn_image_batch_create(mpsnn_device device, const mpsnn_array_type *type, const void *bytes,
+                                      size_t length, mpsnn_batch *batch);
+/* Waits as mpsnn_wait_readable() does, and then reads as mpsnn_images_read() does. */
+mpsnn_status mpsnn_image_batch_read(mpsnn_batch batch, void *bytes, size_t length, double seconds);
 
 /* A region of an image, and its layout in your memory. All zeros select the whole first image, dense. */
 typedef struct {
@@ -902,6 +934,39 @@ mpsnn_status mpsnn_normalization_source_describe(mpsnn_data_source source, mpsnn
  * mean and the variance. Work that writes either counts as a change. If one is null, `load` supplies it. */
 mpsnn_status mpsnn_data_source_share(mpsnn_data_source source, mpsnn_state values, mpsnn_state statistics);
 
+/* A trainer updates one layer's values in place, with moments and a step count of its own. Many trainers may
+ * follow one optimizer. */
+typedef struct {
+    mpsnn_kernel optimizer; /* each step has its current settings; its TIME_STEP is only the starting count */
+    /* Any momentum of each tensor, and then any velocity of each. Without them, the first step makes zeros.
+     */
+    const mpsnn_handle *moments;
+    size_t moment_count;
+    /* For a batch normalization: the weight of each batch in the running averages, where 0 means 0.1, and
+     * whether a batch's variance is first scaled by n / (n - 1). */
+    float average_momentum;
+    uint32_t unbiased_variance;
+} mpsnn_trainer;
+
+mpsnn_status mpsnn_trainer_create(const mpsnn_trainer *parameters, mpsnn_kernel *trainer);
+/* Lets the trainer make a source's updates, with no callback. Call it before you create nodes from the
+ * source. `pairs` has the bit 1 << pair for each pair to update, where a convolution's weights and biases are
+ * pair 0. The source must share states that hold them. One that has no load callback is given such states
+ * here, and mpsnn_data_source_snapshot() then has its trained values. */
+mpsnn_status mpsnn_data_source_train(mpsnn_data_source source, mpsnn_kernel trainer, uint32_t pairs);
+/* Encodes the update that a graph would. `states` are those that an update callback gets, and `values` is a
+ * weights state, or a normalization's state of either pair. */
+mpsnn_status mpsnn_trainer_update(mpsnn_kernel trainer, mpsnn_command_buffer commands,
+                                  const mpsnn_state *states, size_t count, mpsnn_state values);
+/* Encodes one step on `count` vectors or matrices. */
+mpsnn_status mpsnn_trainer_encode(mpsnn_kernel trainer, mpsnn_command_buffer commands,
+                                  const mpsnn_handle *gradients, const mpsnn_handle *values, size_t count);
+/* From now on the trainer changes no values. It adds `scale` times each tensor's gradient to that tensor's
+ * entry of `totals`, and writes any new running mean and variance to the two `averages`. A call with
+ * two counts of 0 ends that. */
+mpsnn_status mpsnn_trainer_collect(mpsnn_kernel trainer, const mpsnn_handle *totals, size_t count,
+                                   const mpsnn_vector *averages, size_t average_count, float scale);
+
 /* Creates a source without callbacks that holds the current values of `source`. Quantized weights and a fused
  * normalization are converted to plain float32 weights. */
 mpsnn_status mpsnn_data_source_snapshot(mpsnn_data_source source, mpsnn_data_source *snapshot);
@@ -938,6 +1003,10 @@ typedef struct {
 mpsnn_status mpsnn_labels_create(mpsnn_device device, const mpsnn_size *loss_size,
                                  const mpsnn_loss_data *labels, const mpsnn_loss_data *weights,
                                  mpsnn_state *states, size_t count);
+/* The same as one batch. */
+mpsnn_status mpsnn_labels_batch_create(mpsnn_device device, const mpsnn_size *loss_size,
+                                       const mpsnn_loss_data *labels, const mpsnn_loss_data *weights,
+                                       size_t count, mpsnn_batch *batch);
 /* Creates one MPSCNNLossLabels over images that are read when the loss runs. Their read counts stay. */
 mpsnn_status mpsnn_labels_wrap(mpsnn_device device, const mpsnn_size *loss_size, mpsnn_image labels,
                                mpsnn_image weights, mpsnn_state *state);
@@ -1283,11 +1352,6 @@ mpsnn_status mpsnn_graph_reload(mpsnn_kernel graph);
 mpsnn_status mpsnn_graph_copy_nodes(mpsnn_kernel graph, mpsnn_image_node *results, size_t capacity,
                                     size_t *count);
 
-typedef struct {
-    mpsnn_size size;
-    uint32_t format; /* MPSNN_FORMAT_, and never NONE */
-} mpsnn_image_shape;
-
 /* Lists the shape of every filter node's result, given the shapes of the source images, without an encode.
  * `sources` follows MPSNN_PROPERTY_SOURCE_IMAGE_NODES. The nodes are listed depth first from the graph's
  * results, left to right, each after the nodes whose images and state it reads. A sole result therefore comes
@@ -1311,13 +1375,32 @@ typedef struct {
     /* Out, likewise; a state that serves the whole batch is repeated for each image. */
     mpsnn_state *destination_states;
     size_t destination_state_count;
-    uint64_t reserved[2];
+    /* If it is 1, the first four arrays hold one mpsnn_batch in place of each batch of handles. */
+    uint64_t has_batches;
+    uint64_t reserved[1];
 } mpsnn_graph_arguments;
 
 /* If an update callback fails, the rest of the graph is encoded without updates. Discard the command buffer
  * to leave the weights unchanged. A graph that updates on the CPU first waits for its previous encode. */
 mpsnn_status mpsnn_graph_encode(mpsnn_kernel graph, mpsnn_command_buffer commands,
                                 const mpsnn_graph_arguments *arguments);
+
+typedef struct {
+    const mpsnn_array_type *type;
+    void *bytes;
+    size_t length;
+} mpsnn_array;
+
+/* Runs a graph that takes no labels, on a queue of its own, and waits for it. `sources` has an array for each
+ * source image, which is only read. `results` has one for the result, if that is needed, and then one for
+ * each intermediate image. The engine's CPU works in your memory, with no copy, where the channels come last.
+ */
+mpsnn_status mpsnn_graph_run(mpsnn_kernel graph, const mpsnn_array *sources, size_t source_count,
+                             const mpsnn_array *results, size_t result_count);
+/* Like mpsnn_graph_shapes(), but lists the shapes of those `results`. */
+mpsnn_status mpsnn_graph_result_shapes(mpsnn_kernel graph, const mpsnn_image_shape *sources,
+                                       size_t source_count, mpsnn_image_shape *shapes, size_t capacity,
+                                       size_t *count);
 
 /* ---- Image kernels ---------------------------------------------------------------------------------- */
 

@@ -31,57 +31,59 @@ void LossTotals::combine() {
 double LossTotals::divisor(size_t image) const { return final_divisor(loss_, divisors_[holder(image)]); }
 
 void LabelsBatch::load(const RunArgs &run) {
-    labels_ = &run.labels[state_ * y_.batch];
-    // Labels may have more channels than the prediction, so their size is known only at run time.
-    each_ = 0;
-    for (size_t image = 0; image < y_.batch; image++) {
-        each_ = std::max(each_, elements(labels_[image].labels.size));
-        // Allocate deferred memory now, since a task cannot throw.
-        for (const Image *given : {&labels_[image].labels, &labels_[image].weights})
-            if (given->memory)
-                given->memory->bytes();
-    }
-    space_.resize(PartCount * each_ * y_.batch);
-    parallel_ranges(y_.batch, each_, [&](size_t image, size_t end) {
-        for (; image < end; image++) {
-            load_channels(labels_[image].labels, &space_[offset(image, Values)]);
-            if (labels_[image].weights.memory)
-                load_channels(labels_[image].weights, &space_[offset(image, Weights)]);
+    each_ = run.each;
+    states_ = &run.labels[index_ * (y_.batch / each_)];
+    load(labels_, &Labels::labels);
+    load(weights_, &Labels::weights);
+}
+
+void LabelsBatch::load(Values &values, Image Labels::*part) const {
+    bool has_any = false;
+    for (size_t state = 0; state < y_.batch / each_; state++)
+        if (const auto &memory = (states_[state].*part).memory) {
+            memory->bytes(); // allocates deferred memory now, since a task cannot throw
+            has_any = true;
         }
+    const bool is_one = has_any && each_ == y_.batch;
+    values.first = is_one ? Batch{&(states_->*part), 1, 0, each_}.as_floats(y_.size) : nullptr;
+    if (values.first || !has_any)
+        return;
+    values.copy.resize(y_.count());
+    values.first = values.copy.data();
+    // The box drops any channels that the prediction does not have.
+    parallel_ranges(y_.batch, y_.per_image(), [&](size_t image, size_t end) {
+        for (; image < end; image++)
+            if (const Image &given = state_of(image).*part; given.memory)
+                given.load({each_ > 1 ? image : 0, 0, 0, 0, y_.size}, &values.copy[image * y_.per_image()]);
     });
 }
 
-// Loads the image, and drops any channels that the prediction does not have.
-void LabelsBatch::load_channels(const Image &image, float *values) const {
-    image.load(values);
-    const size_t kept = y_.size.channels, given = image.size.channels;
-    if (given != kept)
-        for (size_t pixel = 1; pixel < y_.size.width * y_.size.height; pixel++)
-            std::memmove(values + pixel * kept, values + pixel * given, kept * sizeof(float));
+LossOperands LabelsBatch::operands(size_t image) const {
+    const size_t at = image * y_.per_image();
+    return {y_.data + at, labels_.first + at, state_of(image).weights.memory ? weights_.first + at : nullptr,
+            y_.per_image(), y_.size.channels};
 }
 
-LossOperands LabelsBatch::operands(size_t image) const {
-    return {y_.data + image * y_.per_image(), &space_[offset(image, Values)],
-            labels_[image].weights.memory ? &space_[offset(image, Weights)] : nullptr, y_.per_image(),
-            y_.size.channels};
+void LabelsBatch::fill_loss(const LossTotals &totals, size_t image, const mpsnn_size &size, float *values) {
+    const size_t channels = y_.size.channels;
+    if (elements(size) > 1)
+        std::fill_n(values, elements(size), 0.0f);
+    if (totals.reduces())
+        values[0] = totals.value(image);
+    else if (elements(size) == 1) // docs/fidelity.md, graph-30
+        values[0] = static_cast<float>(std::accumulate(terms(image), terms(image) + y_.per_image(), 0.0));
+    else
+        for (size_t pixel = 0; pixel < y_.size.width * y_.size.height; pixel++)
+            std::copy_n(terms(image) + pixel * channels, channels, values + pixel * size.channels);
 }
 
 void LabelsBatch::publish(const LossTotals &totals) {
-    const size_t channels = y_.size.channels;
     // Go backwards, so that a state that is listed twice ends up with the first image's loss.
-    for (size_t image = y_.batch; image-- > 0;) {
-        const Image &destination = labels_[image].loss;
-        float *values = &space_[offset(image, Values)];
-        std::fill_n(values, elements(destination.size), 0.0f);
-        if (totals.reduces())
-            values[0] = totals.value(image);
-        else if (elements(destination.size) == 1) // docs/fidelity.md, graph-30
-            values[0] = static_cast<float>(std::accumulate(terms(image), terms(image) + y_.per_image(), 0.0));
-        else
-            for (size_t pixel = 0; pixel < y_.size.width * y_.size.height; pixel++)
-                std::copy_n(terms(image) + pixel * channels, channels,
-                            values + pixel * destination.size.channels);
-        destination.store(values);
+    for (size_t state = y_.batch / each_; state-- > 0;) {
+        const Image &destination = states_[state].loss;
+        float *values = destination.as_floats(0); // a loss image is always plain float32
+        for (size_t i = 0; i < each_; i++)
+            fill_loss(totals, state * each_ + i, destination.size, values + i * elements(destination.size));
     }
 }
 

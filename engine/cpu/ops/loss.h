@@ -38,24 +38,32 @@ private:
 // One operation's MPSCNNLossLabels. They supply the labels and weights, and receive the loss.
 class LabelsBatch {
 public:
-    explicit LabelsBatch(const OpContext &context) : state_(context.op.labels), y_(context.sources[0]) {}
+    explicit LabelsBatch(const OpContext &context)
+        : index_(context.op.labels), y_(context.sources[0]), terms_(y_.count()) {}
 
     // The other methods refer to the run that was loaded last.
     void load(const RunArgs &run);
     LossOperands operands(size_t image) const;
-    float *terms(size_t image) { return &space_[offset(image, Terms)]; }
+    float *terms(size_t image) { return &terms_[image * y_.per_image()]; }
     void publish(const LossTotals &totals);
 
 private:
-    enum Part { Values, Weights, Terms, PartCount };
-    size_t offset(size_t image, Part part) const { return (image * PartCount + part) * each_; }
-    void load_channels(const Image &image, float *values) const;
+    // A batch's labels or weights: the image's own memory where the kernels can read that, or else a copy.
+    struct Values {
+        const float *first = nullptr;
+        std::vector<float> copy;
+    };
 
-    size_t state_;
+    const Labels &state_of(size_t image) const { return states_[each_ > 1 ? 0 : image]; }
+    void load(Values &values, Image Labels::*part) const;
+    void fill_loss(const LossTotals &totals, size_t image, const mpsnn_size &size, float *values);
+
+    size_t index_;
     Tensor y_;
-    const Labels *labels_ = nullptr;
-    size_t each_ = 0;
-    std::vector<float> space_;
+    const Labels *states_ = nullptr;
+    size_t each_ = 1; // images in each state
+    Values labels_, weights_;
+    std::vector<float> terms_;
 };
 
 } // namespace engine::cpu

@@ -10,6 +10,8 @@ namespace {
 template <class Body>
 void for_runs(const MatrixView &shape, size_t cost, const Body &body) {
     parallel_ranges(shape.rows * shape.columns, cost, [&](size_t at, size_t end) {
+        if (shape.rows == 1)
+            return body(0, at, end - at);
         for (size_t count = 0; at < end; at += count) {
             count = std::min(end - at, shape.columns - at % shape.columns);
             body(at / shape.columns, at % shape.columns, count);
@@ -24,15 +26,17 @@ void optimize(const OptimizerWork &r) {
          {&r.gradient, &r.values, &r.momentum, &r.velocity, &r.maximum_velocity, &r.result})
         rows->allocate();
     for (const auto &copy : r.copies)
-        copy.memory->floats_to_overwrite();
+        if (copy.memory)
+            copy.memory->floats_to_overwrite();
     const OptimizerStep step = optimizer_step(r.settings, !!r.momentum.memory, !!r.maximum_velocity.memory);
     for_runs(r.gradient, 1, [&](size_t row, size_t column, size_t count) {
         isa().optimize(step, r.gradient.at(row, column), r.values.at(row, column), r.momentum.at(row, column),
                        r.velocity.at(row, column), r.maximum_velocity.at(row, column),
                        r.result.at(row, column), count);
         for (const auto &[memory, format] : r.copies)
-            copy_rounded(r.result.at(row, column), memory->floats() + row * r.result.columns + column, count,
-                         format);
+            if (memory)
+                copy_rounded(r.result.at(row, column), memory->floats() + row * r.result.columns + column,
+                             count, format);
     });
 }
 

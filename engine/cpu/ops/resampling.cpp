@@ -27,7 +27,7 @@ Kernel build_scale(const OpContext &context) {
     context.workspace.reserve(Workspace::Padded, SeparableMap::space(in, out));
     return [=, whole = SeparableMap{AxisMaps::scaling(kind, nullptr, in.size, out.size)},
             op = context.step.op, &workspace = context.workspace](const RunArgs &run) {
-        const std::vector<mpsnn_transform> &transforms = run.transforms[op];
+        const std::vector<mpsnn_transform> &transforms = run.transforms_of(op);
         if (transforms.empty())
             whole.run(in, out, workspace[Workspace::Padded]);
         for (size_t image = 0; image < transforms.size(); image++)

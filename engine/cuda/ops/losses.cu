@@ -63,8 +63,9 @@ class LabelsBatch {
 public:
     // `weight` fills in for an image that has no weights, when another image in the batch has some.
     LabelsBatch(const OpContext &context, float weight)
-        : y_(context.sources[0]), states_(&context.run.labels[context.op.labels * y_.batch]),
-          has_weights_(std::any_of(states_, states_ + y_.batch,
+        : y_(context.sources[0]), each_(context.run.each),
+          states_(&context.run.labels[context.op.labels * (y_.batch / each_)]),
+          has_weights_(std::any_of(states_, states_ + y_.batch / each_,
                                    [](const Labels &state) { return !!state.weights.memory; })),
           values_((has_weights_ ? 2 : 1) * y_.count()) {
         load(weight);
@@ -75,12 +76,15 @@ public:
 
     void load(float weight) const {
         std::vector<ImageView> given;
-        for (size_t i = 0; i < (has_weights_ ? 2 : 1) * y_.batch; i++) {
-            const Image &image = i < y_.batch ? states_[i].labels : states_[i - y_.batch].weights;
+        const size_t states = y_.batch / each_, height = y_.size.height;
+        for (size_t i = 0; i < (has_weights_ ? 2 : 1) * states; i++) {
+            const Image &image = i < states ? states_[i].labels : states_[i - states].weights;
             given.push_back(image.memory ? ImageView(image, 0) : ImageView());
         }
         const ImageView *views = recorder().constants(given);
-        fill({values_, given.size(), y_.size, MPSNN_FORMAT_FLOAT32}, [=] __device__(const Position &at) {
+        // A whole batch is dense, so its images are the rows of one tall image.
+        const mpsnn_size tall{y_.size.width, height * each_, y_.size.channels};
+        fill({values_, given.size(), tall, MPSNN_FORMAT_FLOAT32}, [=] __device__(const Position &at) {
             return views[at.image].data ? views[at.image].load(at.x, at.y, at.channel) : weight;
         });
     }
@@ -90,7 +94,7 @@ public:
         std::vector<std::pair<const std::byte *, size_t>> addresses;
         size_t max_elements = 0;
         bool has_scalar = false;
-        for (size_t i = 0; i < y_.batch; i++) {
+        for (size_t i = 0; i < y_.batch / each_; i++) {
             const Image &loss = states_[i].loss;
             losses.emplace_back(loss, 0);
             addresses.emplace_back(losses.back().data, i);
@@ -109,25 +113,29 @@ public:
             if (addresses[i].first == addresses[i - 1].first)
                 losses[addresses[i].second] = {};
         const ImageView *views = recorder().constants(losses);
-        const Divisor each(max_elements);
+        const Divisor each(max_elements), in_state(each_);
         const size_t channels = y_.size.channels, per_image = y_.per_image();
         for_each(y_.batch * max_elements, [=] __device__(size_t image) {
             const size_t i = each.divmod(image);
-            const ImageView &loss = views[image];
+            size_t state = image;
+            const size_t within = in_state.divmod(state);
+            const ImageView &loss = views[state];
             const size_t count = loss.size.width * loss.size.height * loss.size.channels;
             if (i >= count)
                 return;
             const size_t pixel = i / loss.size.channels, channel = i % loss.size.channels;
-            loss.element<float>(pixel % loss.size.width, pixel / loss.size.width, channel) =
-                totals.reduces()     ? (i == 0 ? totals.value(image) : 0)
-                : count == 1         ? float(totals.sums[2 * image])
-                : channel < channels ? terms[image * per_image + pixel * channels + channel]
-                                     : 0;
+            loss.element<float>(pixel % loss.size.width, within * loss.size.height + pixel / loss.size.width,
+                                channel) = totals.reduces() ? (i == 0 ? totals.value(image) : 0)
+                                           : count == 1     ? float(totals.sums[2 * image])
+                                           : channel < channels
+                                               ? terms[image * per_image + pixel * channels + channel]
+                                               : 0;
         });
     }
 
 private:
     Tensor y_;
+    size_t each_; // images in each state
     const Labels *states_;
     bool has_weights_;
     Workspace values_;

@@ -124,7 +124,7 @@ void optimize(const OptimizerWork &work) {
         for (const Operand &each : {update.gradient, update.values, update.momentum, update.velocity,
                                     update.maximum, update.result})
             update.is_vectorized &= can_vectorize(each.stride, each.data);
-        for (size_t i = 0; i < work.copies.size(); i++)
+        for (size_t i = 0; i < work.copies.size() && work.copies[i].memory; i++)
             update.copies.at(i) = {work.copies[i].memory->floats_to_overwrite(), work.copies[i].format};
         return std::pair(update, work);
     });

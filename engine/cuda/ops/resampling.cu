@@ -56,7 +56,7 @@ void run_upsampling(const OpContext &context) {
 
 void run_scale(const OpContext &context) {
     const Tensor &in = context.sources[0], &out = context.result;
-    const std::vector<mpsnn_transform> &transforms = context.run.transforms[context.step.op];
+    const std::vector<mpsnn_transform> &transforms = context.run.transforms_of(context.step.op);
     for (size_t image = 0; image < transforms.size(); image++)
         apply_maps(AxisMaps::scaling(context.op.kind, &transforms[image], in.size, out.size),
                    one_image(in, image), one_image(out, image));

@@ -31,13 +31,18 @@ class Layout:
         strides = {axis: math.prod(shape[inner] for inner in order[i + 1 :]) for i, axis in enumerate(order)}
         return cls(tuple(np.arange(size) * strides[axis] for axis, size in enumerate(shape)))
 
-    @property
+    @functools.cached_property
     def shape(self) -> Shape:
         return tuple(map(len, self.axes))
 
     @functools.cached_property
     def strides(self) -> list[int | None]:
         return [stride_of(positions) for positions in self.axes]
+
+    @functools.cached_property
+    def _plain_size(self) -> int:
+        """The number of elements if they lie in their own order from 0 on, and otherwise 0."""
+        return math.prod(self.shape) * self.equals(Layout.dense(self.shape))
 
     def equals(self, other: "Layout") -> bool:
         return (self.shape, self.offset) == (other.shape, other.offset) and all(
@@ -83,15 +88,21 @@ class Layout:
 
     def read(self, batch: Array) -> Array:
         """Return each sample's elements from a batch of stored samples, as a view where strides allow."""
+        if batch.size == self._plain_size * len(batch):
+            return batch.reshape(-1, *self.shape)
         rows = np.ascontiguousarray(batch).reshape(len(batch), -1)
         view = self._view(rows)
         return rows.take(self._positions, axis=1) if view is None else view
 
-    def stored(self, values: Array, size: Shape) -> Array:
+    def stored(self, values: Array | float, count: int, size: Shape) -> Array:
         """The inverse of read(), for a layout that covers a sample of this size. `values` may be broadcast."""
-        rows = np.empty((len(values), math.prod(size)), np.float32)
-        if (view := self._view(rows)) is None:
-            rows[:, self._positions] = values
+        rows = np.empty((count, *size), np.float32)
+        if isinstance(values, float):
+            rows.fill(values)
+        elif self._plain_size and values.size == rows.size:
+            return values.astype(np.float32, copy=False).reshape(rows.shape)
+        elif (view := self._view(rows.reshape(count, -1))) is None:
+            rows.reshape(count, -1)[:, self._positions] = values
         else:
             view[...] = values
-        return rows.reshape(len(values), *size)
+        return rows

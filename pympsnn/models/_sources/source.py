@@ -48,8 +48,8 @@ class Source(abc.ABC):
     def depends_on_batch_size(self) -> bool:
         return False
 
-    def did_step(self) -> None:  # noqa: B027
-        """Called after each training step."""
+    def count_steps(self, steps: int) -> None:  # noqa: B027
+        """Called with the new training steps, before any array is read or written."""
 
     def other_parts(self) -> dict[str, object]:
         """Return what a checkpoint holds besides the layers."""
@@ -108,9 +108,9 @@ class Imported(Source):
         first = next(iter(self._programs.values()), None)  # all the programs of one source agree
         return first is not None and first.batch is None
 
-    def did_step(self) -> None:
+    def count_steps(self, steps: int) -> None:
         for name in self._counters:
-            self._weights.arrays[name] += 1
+            self._weights.arrays[name] += steps
 
     def other_parts(self) -> dict[str, object]:
         return {"arrays": self._weights.loose_arrays()}

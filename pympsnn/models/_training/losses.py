@@ -1,5 +1,6 @@
 """PyTorch's losses as Apple's labels and weights. Each is a mean over the batch."""
 
+import functools
 import numbers
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -29,7 +30,7 @@ class Target(NamedTuple):
     """The loss is the sum of `weights` times each term, over `total`. The arrays have the output's axes."""
 
     labels: Array
-    weights: Array  # may need broadcasting
+    weights: Array | float  # may need broadcasting
     total: float
     expected: Array | None  # the class of each prediction that counts towards the accuracy, or else -1
 
@@ -96,8 +97,13 @@ def descriptor_of(loss: Loss) -> mps.MPSCNNLossDescriptor:
     return descriptor
 
 
+_named = functools.cache(Loss)
+
+
 def losses_of(where: str, given: Any) -> list[Loss | None]:
     """One loss, or a list with a loss or None for each output."""
+    if isinstance(given, str):
+        return [_named(given)]
     entries = list(given) if isinstance(given, tuple | list) else [given]
     if not all(isinstance(each, str | Loss | None) for each in entries) or all(each is None for each in entries):
         raise mps.MPSTypeError(
@@ -134,8 +140,28 @@ def target_of(where: str, loss: Loss, y: Array, sample: Shape, class_axis: int) 
     return Target(labels, weights, y.size, y > 0.5 if is_binary else None)
 
 
+def _one_hot(loss: Loss, y: Array, classes: int) -> Array | None:
+    """Return None unless each of the integers is a class that counts."""
+    flat = y.astype(np.int64, copy=False).ravel()
+    if 0 <= loss.ignore_index < classes or np.count_nonzero(flat.view(np.uint64) >= classes):
+        return None
+    labels = np.zeros(len(flat) * classes, np.float32)
+    labels[np.arange(0, len(labels), classes) + flat] = 1
+    return labels.reshape(*y.shape, classes)
+
+
 def _class_target(where: str, loss: Loss, y: Array, sample: Shape, axis: int) -> Target:
     classes, positions = sample[axis], (*sample[:axis], *sample[axis + 1 :])
+    is_plain = classes > 1 and loss.class_weights is None and not loss.label_smoothing
+    if (
+        is_plain
+        and y.dtype.kind in "iu"
+        and y.shape[1:] == positions
+        and (labels := _one_hot(loss, y, classes)) is not None
+    ):
+        if axis < len(positions):
+            labels = np.moveaxis(labels, -1, axis + 1)
+        return Target(labels, 1.0, y.size, y.copy())
     weights = np.ones(classes, np.float32) if loss.class_weights is None else loss.class_weights
     if classes < 2 or len(weights) != classes:
         found = "1 class" if classes < 2 else f"{classes} classes, and class_weights has {len(weights)}"

@@ -1,7 +1,7 @@
 """One graph of a model: its losses and backward pass, and the arrays that go in and come out."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +63,10 @@ def _backward(
     return [end.result_image for end in ends]
 
 
+def _output(tensor: Tensor, stored: Array) -> Array:
+    return np.ascontiguousarray(tensor.layout.read(stored), np.float32)
+
+
 class Runner:
     """`losses` has a loss or None for each output. A graph that trains returns no outputs."""
 
@@ -100,6 +104,7 @@ class Runner:
         self.graph = mps.MPSNNGraph(device, results + others, [True] * len(results) + [False] * len(others))
         self.graph.format = Format.FLOAT16 if is_half else Format.FLOAT32
         self._returns, self._handles = bool(results), self.graph.source_image_handles
+        self._feeds = [network.feeds[handle] for handle in self._handles]
         self._label_order = self.graph.source_state_handles or []
         self._constants: dict[str, mps.MPSImageBatch] = {}
 
@@ -114,16 +119,24 @@ class Runner:
     def images(self, inputs: Sequence[Array]) -> dict[str, mps.MPSImageBatch]:
         """Upload the model's inputs, by the handles of their nodes."""
         images = {}
-        for handle in self._handles:
-            feed = self.network.feeds[handle]
+        for handle, feed in zip(self._handles, self._feeds, strict=True):
             if len(self._constants.get(handle, ())) != len(inputs[0]):
                 images[handle] = mps.MPSImageBatch.from_numpy(self._device, feed.values(inputs))
                 if not isinstance(feed.origin, int):
                     self._constants[handle] = images[handle]
         return self._constants | images
 
+    def infer(self, inputs: Sequence[Array]) -> list[Array]:
+        """Return the outputs of a graph that has no losses."""
+        results = self.graph.run(*[feed.values(inputs) for feed in self._feeds])
+        return self._outputs(results if isinstance(results, tuple) else (results,))
+
+    def _outputs(self, results: Iterable[Array]) -> list[Array]:
+        return [*map(_output, self.network.outputs, results)]
+
     def _labels(self, output: Tensor, target: Target, factor: float) -> mps.MPSCNNLossLabelsBatch:
-        labels, weights = (output.layout.stored(each, output.size) for each in (target.labels, target.weights * factor))
+        stored, count = output.layout.stored, len(target.labels)
+        labels, weights = stored(target.labels, count, output.size), stored(target.weights * factor, count, output.size)
         return mps.MPSCNNLossLabelsBatch.from_numpy(self._device, labels, weights)
 
     def encode(
@@ -146,8 +159,7 @@ class Runner:
         for batch in results + losses:  # a later read would queue behind the next command buffer
             mps.MPSImageBatchSynchronize(batch, commands)
 
-        def outputs() -> list[Array]:
-            pairs = zip(self.network.outputs, results, strict=True)
-            return [np.ascontiguousarray(output.layout.read(batch.numpy()), np.float32) for output, batch in pairs]
-
-        return Encoded(outputs, lambda: [float(batch.numpy().sum(dtype=np.float64)) for batch in losses])
+        return Encoded(
+            lambda: self._outputs(batch.numpy() for batch in results),
+            lambda: [float(np.add.reduce(batch.numpy(), None, np.float64)) for batch in losses],
+        )

@@ -3,11 +3,11 @@
 import abc
 import contextlib
 import math
-import operator
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from itertools import zip_longest
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from .runner import Encoded
 
 _FIRST_SCALE, _LOWEST_SCALE, _HIGHEST_SCALE = 2.0**15, 2.0**-4, 2.0**24
 _STEPS_TO_GROW = 1000
+_NO_CONTEXT = contextlib.nullcontext()
+Result = TypeVar("Result")
 
 
 class Plan(NamedTuple):
@@ -46,21 +48,23 @@ class Recipe(NamedTuple):
 class Score(NamedTuple):
     """Sums that add up over batches and ranks. Each loss has its own, as each may ignore other predictions."""
 
-    losses: Any = 0
-    totals: Any = 0
+    losses: Sequence[float] = ()
+    totals: Sequence[float] = ()
     correct: float = 0
     predictions: float = 0
 
     @classmethod
     def of(cls, means: Any, totals: Sequence[float], *counts: int) -> "Score":
-        return cls(np.multiply(means, [total or 1 for total in totals]), np.array(totals), *counts)
+        means = means if isinstance(means, list) else np.broadcast_to(means, len(totals)).tolist()
+        return cls([mean * (total or 1) for mean, total in zip(means, totals, strict=True)], totals, *counts)
 
     @property
     def mean(self) -> float:
         return float(sum(loss / (total or 1) for loss, total in zip(self.losses, self.totals, strict=True)))
 
     def plus(self, other: "Score") -> "Score":
-        return Score(*map(operator.add, self, other))
+        losses, totals = ([*map(sum, zip_longest(a, b, fillvalue=0))] for a, b in zip(self[:2], other[:2], strict=True))
+        return Score(losses, totals, self.correct + other.correct, self.predictions + other.predictions)
 
 
 @contextlib.contextmanager
@@ -88,6 +92,7 @@ class Trainable(abc.ABC):
     _not_copied: ClassVar[tuple[str, ...]] = ("_queue", "_gradients")
     layers: dict[str, layers.Layer]
     _input_count: int
+    _unreported = 0  # steps that a subclass has yet to add to any counters of its own
 
     def __init__(
         self, optimizers: Sequence[mps.MPSNNOptimizer], device: mps.MTLDevice | None, half_precision: bool, seed: int
@@ -155,17 +160,15 @@ class Trainable(abc.ABC):
     def _targets(self, where: str, y: Any, count: int) -> list[Any]:
         return [as_batch(where, "y", each) for each in several(where, "y", y, count, "loss")]
 
-    def _did_step(self) -> None:
-        self._counts += 1
-
     def _batch(self, where: str, x: Any, y: Any, losses: Sequence[Loss | None]) -> Batch:
         batch = Batch(self._inputs(where, x), self._targets(where, y, sum(map(bool, losses))))
         if wrong := [len(each) for each in batch.targets if len(each) != len(batch.inputs[0])]:
             raise mps.MPSValueError(
                 f"{where}: x has {len(batch.inputs[0])} samples and y has {wrong[0]}; they must have as many"
             )
-        for name, column in (*(("x", each) for each in batch.inputs), *(("y", each) for each in batch.targets)):
-            require_finite(where, name, column)  # one NaN would reach every weight
+        for name, columns in zip("xy", batch, strict=True):
+            for column in columns:
+                require_finite(where, name, column)  # one NaN would reach every weight
         return batch
 
     @contextlib.contextmanager
@@ -184,34 +187,52 @@ class Trainable(abc.ABC):
             raise mps.MPSStateError(f"{where}: the model has no optimizer; give it one when you make it")
         return Recipe(where, losses_of(where, loss), amount(where, "weight_decay", weight_decay), ranks)
 
-    @contextlib.contextmanager
-    def _stepping(self, weight_decay: float, rate_factor: float) -> Iterator[mps.MPSCommandBuffer]:
-        """Commit the block's work as one step with these settings, and count it."""
-        decays = {layer: layer.weight_decay for layer in self.layers.values()} if weight_decay else {}
-        rates = [(each, each.learning_rate) for each in self.optimizers] if rate_factor != 1 else []
-        with _holding_ctrl_c():  # or the settings could stay, or the step go uncounted
-            try:
-                for layer in decays:
-                    layer.weight_decay = weight_decay
-                for optimizer, rate in rates:
-                    optimizer.learning_rate = rate * rate_factor
-                with self._commands() as commands:
-                    yield commands
-                self._did_step()
-            finally:
-                for layer, decay in decays.items():
-                    layer.weight_decay = decay
-                for optimizer, rate in rates:
-                    optimizer.learning_rate = rate
+    def _step(
+        self, recipe: Recipe, rate_factor: float, encode: Callable[[mps.MPSCommandBuffer], Result], waits: bool = False
+    ) -> Result:
+        """Commit what the function encodes as one step with these settings, and count it."""
+        decay = recipe.weight_decay
+        decays = [(layer, layer.weight_decay) for layer in self.layers.values()] if decay else ()
+        rates = [(each, each.learning_rate) for each in self.optimizers] if rate_factor != 1 else ()
+        commands, (steps, scaled), unreported = (
+            mps.MPSCommandBuffer(self._queue),
+            self._counts.tolist(),
+            self._unreported,
+        )
+
+        def settle(is_committed: bool) -> None:
+            self._counts[0], self._counts[1] = steps + is_committed, scaled + is_committed
+            self._unreported = unreported + is_committed
+            for layer, before in decays:
+                layer.weight_decay = before
+            for optimizer, rate in rates:
+                optimizer.learning_rate = rate
+
+        try:
+            for layer, _ in decays:
+                layer.weight_decay = decay
+            for optimizer, rate in rates:
+                optimizer.learning_rate = rate * rate_factor
+            commands.allow_early_start()
+            with commands if waits else _NO_CONTEXT:
+                result = encode(commands)
+            if not waits:
+                commands.commit()
+            settle(True)
+        except BaseException:  # Ctrl-C may come at any point, so settle() may run twice
+            commands.discard()
+            settle(commands.status != mps.MTLCommandBufferStatus.NOT_ENQUEUED)
+            raise
+        return result
 
     def _start_step(
-        self, recipe: Recipe, batch: Batch, rate_factor: float = 1, counts: bool = True
+        self, recipe: Recipe, batch: Batch, rate_factor: float = 1, counts: bool = True, waits: bool = False
     ) -> Callable[[], Score] | None:
         """Commit a training step, and return the function that waits for its loss.
 
         A rank that has run out of batches repeats one that does not count. Once no rank's counts, the result is None.
         """
-        where, losses, weight_decay, ranks = recipe
+        where, losses, _, ranks = recipe
         plan = self._plan(where, batch, losses, (self._seed, ranks.rank if ranks else 0, self.steps))
         own = [len(batch.inputs[0]) * counts, *(target.total * counts for target in plan.targets)]
         samples, *totals = np.sum(ranks.exchange(own), 0).tolist() if ranks else own
@@ -221,8 +242,7 @@ class Trainable(abc.ABC):
         if self.half_precision or ranks:
             means = self._step_in_two_parts(recipe, plan, factors, rate_factor, own[0] / samples)
             return lambda: Score.of(means, totals)
-        with self._stepping(weight_decay, rate_factor) as commands:
-            encoded = plan.encode(commands, factors)
+        encoded = self._step(recipe, rate_factor, lambda commands: plan.encode(commands, factors), waits)
         return lambda: Score.of(encoded.loss(), totals)
 
     def _step_in_two_parts(
@@ -250,8 +270,7 @@ class Trainable(abc.ABC):
             values[gradients.size :] *= share  # the running averages become their mean over the ranks
             ranks.add_up(values)
             gradients.assign(values)
-        with self._stepping(recipe.weight_decay, rate_factor) as commands:
-            gradients.step(commands)
+        self._step(recipe, rate_factor, gradients.step)
         if scale != self.loss_scale:
             self._scale[0], self._counts[1] = scale, 0
         elif self.half_precision and self._counts[1] >= _STEPS_TO_GROW:
@@ -280,5 +299,5 @@ class Trainable(abc.ABC):
         Several inputs or targets come as tuples. `weight_decay` is decoupled from the gradient, as in AdamW.
         """
         recipe = self._recipe(f"{type(self).__name__}.train_step", loss, weight_decay)
-        wait = self._start_step(recipe, self._batch(recipe.where, x, y, recipe.losses))
+        wait = self._start_step(recipe, self._batch(recipe.where, x, y, recipe.losses), waits=True)
         return wait().mean if wait else 0

@@ -162,7 +162,7 @@ ThreadExitTrap::~ThreadExitTrap() {
 
 uint64_t errors_so_far() { return error_count; }
 
-void callback_failed(int32_t returned, const std::string &name, uint64_t errors_before) {
+void callback_failed(int32_t returned, const char *name, uint64_t errors_before) {
     try {
         fail(returned, name, " returned ", returned,
              error_count == errors_before ? "" : text(", after: ", last_error));

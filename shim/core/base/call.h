@@ -58,7 +58,7 @@ private:
 [[noreturn]] void throw_failure(mpsnn_status status, const std::string &message);
 
 template <class... Parts>
-[[noreturn]] void fail(mpsnn_status status, const Parts &...parts) {
+[[noreturn, gnu::cold, gnu::noinline]] void fail(mpsnn_status status, const Parts &...parts) {
     throw_failure(status, text(parts...));
 }
 
@@ -198,12 +198,12 @@ private:
     bool has_returned_ = false;
 };
 
-void callback_failed(int32_t returned, const std::string &name, uint64_t errors_before);
+void callback_failed(int32_t returned, const char *name, uint64_t errors_before);
 uint64_t errors_so_far();
 
 // Runs a user's callback without the lock. A nonzero result becomes the status of the current call.
 template <class Body>
-void run_callback(const std::string &name, Body body) {
+void run_callback(const char *name, Body body) {
     const uint64_t errors = errors_so_far();
     const auto trapped = [&] {
         ThreadExitTrap trap;

@@ -4,6 +4,7 @@
 #include "base/loans.h"
 
 #include <atomic>
+#include <numeric>
 
 namespace core {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 // From the top bit down, a handle holds a kind (8 bits), a generation (28) and a slot index (28).
 constexpr unsigned field_bits = 28;
 constexpr uint64_t field_mask = (uint64_t{1} << field_bits) - 1;
-constexpr uint32_t last_kind = MPSNN_KIND_BLIT_ENCODER;
+constexpr uint32_t last_kind = MPSNN_KIND_BATCH;
 
 struct HandleSlot {
     Ref<Object> object;
@@ -59,15 +60,9 @@ void release(HandleSlot &slot) {
 
 } // namespace
 
-Object::Object(uint32_t object_kind, const char *name) : kind(object_kind), class_name(name) {
-    live[kind]++;
-    live[MPSNN_KIND_ANY]++;
-}
+Object::Object(uint32_t object_kind, const char *name) : kind(object_kind), class_name(name) { live[kind]++; }
 
-Object::~Object() {
-    live[kind]--;
-    live[MPSNN_KIND_ANY]--;
-}
+Object::~Object() { live[kind]--; }
 
 Value Object::get(mpsnn_property property) {
     switch (property) {
@@ -88,7 +83,9 @@ std::string title_of(const std::string &class_name, const Text &label) {
     return label ? text(class_name, " '", label->substr(0, 80), "'") : class_name;
 }
 
-Ref<Object> find_object(mpsnn_handle handle, const char *name) { return live_slot(handle, name).object; }
+const Ref<Object> &object_behind(mpsnn_handle handle, const char *name) {
+    return live_slot(handle, name).object;
+}
 
 void reserve_handles(size_t count) {
     HandleTable &t = table();
@@ -130,6 +127,12 @@ BorrowedHandle::~BorrowedHandle() {
         release(*slot);
 }
 
+BorrowedHandles::~BorrowedHandles() {
+    for (mpsnn_handle handle : handles_)
+        if (HandleSlot *slot = slot_of(handle))
+            release(*slot);
+}
+
 } // namespace core
 
 using namespace core;
@@ -159,6 +162,8 @@ mpsnn_status mpsnn_release_all(const mpsnn_handle *handles, size_t count) {
 mpsnn_status mpsnn_live_objects(uint32_t kind, uint64_t *count) {
     return call("mpsnn_live_objects", [&] {
         require_range(kind, 0, last_kind, "kind");
-        pointee(count, "count") = live[kind];
+        pointee(count, "count") = kind == MPSNN_KIND_ANY
+                                      ? std::accumulate(live, live + last_kind + 1, uint64_t{0})
+                                      : live[kind].load();
     });
 }

@@ -3,8 +3,8 @@
 
 #include "base/call.h"
 
-#include <deque>
 #include <optional>
+#include <typeinfo>
 #include <variant>
 #include <vector>
 
@@ -60,20 +60,31 @@ public:
     mpsnn_handle handle = 0; // 0 unless a caller holds a handle to the object
 };
 
-Ref<Object> find_object(mpsnn_handle handle, const char *name);
+// The reference is valid only until the next handle is published or released.
+const Ref<Object> &object_behind(mpsnn_handle handle, const char *name);
+inline Ref<Object> find_object(mpsnn_handle handle, const char *name) { return object_behind(handle, name); }
+
+// Null unless the object is a T. For a final class, comparing the types is quicker than a dynamic_cast.
+template <class T>
+T *as(Object *object) {
+    if constexpr (std::is_final_v<T>)
+        return typeid(*object) == typeid(T) ? static_cast<T *>(object) : nullptr;
+    else
+        return dynamic_cast<T *>(object);
+}
 
 template <class T>
 Ref<T> cast(const Ref<Object> &object, const char *name) {
-    auto typed = std::dynamic_pointer_cast<T>(object);
+    T *const typed = as<T>(object.get());
     if (!typed)
         fail(MPSNN_ERROR_TYPE, name, " is an ", object->class_name, "; it must be ", T::expected_type);
-    return typed;
+    return {object, typed};
 }
 
 // The object behind a handle. Error messages call the argument `name`.
 template <class T>
 Ref<T> find(mpsnn_handle handle, const char *name) {
-    return cast<T>(find_object(handle, name), name);
+    return cast<T>(object_behind(handle, name), name);
 }
 
 template <class T>
@@ -85,6 +96,7 @@ template <class T>
 std::vector<Ref<T>> find_all(const mpsnn_handle *handles, size_t count, const char *name) {
     require_array(handles, count, name);
     std::vector<Ref<T>> found;
+    found.reserve(std::min<size_t>(count, 4096)); // a wrong count must fail as a bad handle
     for (size_t i = 0; i < count; i++)
         found.push_back(find<T>(handles[i], name));
     return found;
@@ -130,13 +142,14 @@ class BorrowedHandles {
 public:
     template <class T>
     explicit BorrowedHandles(const std::vector<Ref<T>> &objects) {
-        for (const auto &object : objects)
-            handles_.push_back(borrowed_.emplace_back(object));
+        handles_.resize(objects.size());
+        publish_all(objects, handles_.data());
     }
+    BorrowedHandles(const BorrowedHandles &) = delete;
+    ~BorrowedHandles();
     const mpsnn_handle *data() const { return handles_.data(); }
 
 private:
-    std::deque<BorrowedHandle> borrowed_;
     std::vector<mpsnn_handle> handles_;
 };
 

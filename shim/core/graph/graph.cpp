@@ -30,6 +30,32 @@ Graph::Graph(const Ref<Device> &owner, const ImageNodes &results, const std::vec
         cpu_updates_ = std::make_shared<CpuUpdates>(loaded.size());
     if (std::any_of(ir_.ops.begin(), ir_.ops.end(), std::mem_fn(&GraphIR::Op::updates)))
         step_order_ = std::make_shared<StepOrder>();
+    const auto is_source = [&](uint32_t image) { return ir_.image_infos[image].producer == MPSNN_NO_INDEX; };
+    const std::vector<uint32_t> returned = returned_images();
+    needs_single_images_ =
+        !ir_.exported_states.empty() || std::any_of(returned.begin(), returned.end(), is_source);
+    for (const GraphIR::Op &op : ir_.ops) {
+        const bool pads = op.flat.has_custom_padding && !op.flat.is_gradient;
+        has_padding_callback_ |= pads;
+        needs_single_images_ |=
+            (pads || op.flat.has_callback) && std::any_of(op.sources.begin(), op.sources.end(), is_source);
+    }
+}
+
+std::vector<uint32_t> Graph::returned_images() const {
+    std::vector<uint32_t> images(ir_.requested[0], ir_.results[0]);
+    for (const GraphIR::Intermediate &each : ir_.intermediates)
+        images.push_back((each.is_source ? ir_.sources : ir_.outputs)[each.index]);
+    return images;
+}
+
+Ref<CommandBuffer> Graph::own_commands() {
+    if (!queue_)
+        queue_ = std::make_shared<Queue>(device);
+    Ref<CommandBuffer> commands = CommandBuffer::create(queue_);
+    work_.wait_for_other_queues(*commands->submission);
+    commands->allows_early_start = true;
+    return commands;
 }
 
 void Graph::build(const GraphIR::LayerWeights &loaded) {
@@ -146,7 +172,7 @@ void Graph::reload() {
     did_load(loaded);
 }
 
-std::vector<mpsnn_image_shape> Graph::infer_shapes(const mpsnn_image_shape *sources, size_t count) const {
+Shapes Graph::infer_shapes(const mpsnn_image_shape *sources, size_t count) const {
     require_array(sources, count, "sources");
     require(count == ir_.sources.size(), "sources has ", count, " shapes; the graph takes ",
             ir_.sources.size());
@@ -156,16 +182,12 @@ std::vector<mpsnn_image_shape> Graph::infer_shapes(const mpsnn_image_shape *sour
     }
     // A padding policy may change the kernel that it is given, so the graph's own kernels are not used.
     NodeKernels kernels(device, ir_);
-    const Shapes shapes(ir_, {sources, sources + count}, settings.format, [&](Shapes &so_far, uint32_t op) {
+    return Shapes(ir_, {sources, sources + count}, settings.format, [&](Shapes &so_far, uint32_t op) {
         Images placeholders;
         for (uint32_t image : ir_.ops[op].sources)
             placeholders.push_back(Image::placeholder(device, so_far.images[image]));
         call_padding_policy(ir_, kernels, placeholders, so_far, op);
     });
-    std::vector<mpsnn_image_shape> results;
-    for (size_t op = 0; op < ir_.node_count; op++)
-        results.push_back(shapes.images[ir_.ops[op].flat.result]);
-    return results;
 }
 
 } // namespace core
@@ -196,11 +218,28 @@ mpsnn_status mpsnn_graph_copy_nodes(mpsnn_kernel graph, mpsnn_image_node *result
     });
 }
 
-mpsnn_status mpsnn_graph_shapes(mpsnn_kernel graph, const mpsnn_image_shape *sources, size_t source_count,
+mpsnn_status mpsnn_graph_shapes(mpsnn_kernel handle, const mpsnn_image_shape *sources, size_t source_count,
                                 mpsnn_image_shape *shapes, size_t capacity, size_t *count) {
     return call("MPSNNGraph", [&] {
-        copy_list(find<Graph>(graph, "graph")->infer_shapes(sources, source_count), shapes, capacity, count,
-                  "shapes");
+        const auto graph = find<Graph>(handle, "graph");
+        const Shapes all = graph->infer_shapes(sources, source_count);
+        std::vector<mpsnn_image_shape> listed;
+        for (size_t op = 0; op < graph->ir().node_count; op++)
+            listed.push_back(all.images[graph->ir().ops[op].flat.result]);
+        copy_list(listed, shapes, capacity, count, "shapes");
+    });
+}
+
+mpsnn_status mpsnn_graph_result_shapes(mpsnn_kernel handle, const mpsnn_image_shape *sources,
+                                       size_t source_count, mpsnn_image_shape *shapes, size_t capacity,
+                                       size_t *count) {
+    return call("MPSNNGraph.run", [&] {
+        const auto graph = find<Graph>(handle, "graph");
+        const Shapes all = graph->infer_shapes(sources, source_count);
+        std::vector<mpsnn_image_shape> listed;
+        for (uint32_t image : graph->returned_images())
+            listed.push_back(all.images[image]);
+        copy_list(listed, shapes, capacity, count, "shapes");
     });
 }
 

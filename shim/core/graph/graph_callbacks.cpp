@@ -83,6 +83,7 @@ void call_padding_policy(const GraphIR &ir, NodeKernels &kernels, const Images &
 }
 
 OpInputs::OpInputs(const EncodeContext &ctx, const Shapes &shapes) {
+    inputs_.reserve(ctx.ir.ops.size());
     for (const Op &op : ctx.ir.ops) {
         const ErrorContext error_context(op.title.c_str());
         const NodeSettings &s = op.settings;

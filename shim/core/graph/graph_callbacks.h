@@ -12,7 +12,7 @@ struct EncodeContext {
     NodeKernels &kernels;
     Ref<Object> given_commands; // the object that the caller passed, which may be an MPSCommandBuffer
     Ref<CommandBuffer> commands;
-    Images sources; // one batch after another
+    Images sources; // one batch after another; they are whole only if no callback sees them
     size_t batch;
 
     uint64_t sample_count(const mpsnn_size &size) const { return batch * size.width * size.height; }

@@ -14,6 +14,7 @@ namespace {
 template <class T>
 std::vector<void *> natives_of(const std::vector<Ref<T>> &objects, CommandBuffer &commands) {
     std::vector<void *> natives;
+    natives.reserve(objects.size());
     for (const auto &object : objects) {
         if (object)
             commands.keep(object->native);
@@ -22,47 +23,15 @@ std::vector<void *> natives_of(const std::vector<Ref<T>> &objects, CommandBuffer
     return natives;
 }
 
-void require_batches(size_t given, size_t wanted, size_t batch, bool may_be_empty, const char *name) {
-    require(given == wanted * batch || (may_be_empty && given == 0), name, " has ", given,
-            " in all; the graph takes ", wanted, wanted == 1 ? " batch" : " batches", " of ", batch);
-}
-
-void require_counts(const GraphIR &ir, const mpsnn_graph_arguments &a) {
-    require_zeros(a.reserved);
-    require(a.batch_size > 0, "the batch is empty; it needs at least one image");
-    require_range(a.batch_size, 1, UINT32_MAX, "batch_size");
-    require_batches(a.source_image_count, ir.sources.size(), a.batch_size, false, "source_images");
-    require_batches(a.result_count, ir.requested[0], a.batch_size, true, "results");
-    require_batches(a.intermediate_image_count, ir.intermediates.size(), a.batch_size, true,
-                    "intermediate_images");
-    require_array(a.results, a.result_count, "results");
-    require_array(a.intermediate_images, a.intermediate_image_count, "intermediate_images");
-    require_array(a.destination_states, a.destination_state_count, "destination_states");
-}
-
-// `batch` counts every image within the caller's MPSImages, since each has its own labels and states.
-void require_state_counts(const GraphIR &ir, const mpsnn_graph_arguments &a, size_t batch) {
-    require_range(batch, 1, UINT32_MAX, "batch_size times number_of_images");
-    if (const size_t losses = ir.losses.size(); losses > 0)
-        require(a.source_state_count == losses * batch, "source_states has ", a.source_state_count,
-                " labels; ",
-                losses == 1 ? ir.ops[ir.losses[0]].title : text("each of the graph's ", losses, " losses"),
-                " needs an MPSCNNLossLabels for each image, and the sources have ", batch,
-                batch == a.batch_size ? "" : ", counting their number_of_images");
-    else
-        require(a.source_state_count == 0, "source_states has ", a.source_state_count,
-                " states; the graph has no loss node that takes labels, so leave them out");
-    require_batches(a.destination_state_count, ir.exported_states.size(), batch, true, "destination_states");
-}
-
-std::vector<mpsnn_image_shape> shapes_of(const EncodeContext &ctx) {
+// `entries` is the number of objects in each batch.
+std::vector<mpsnn_image_shape> shapes_of(const Images &sources, size_t entries) {
     std::vector<mpsnn_image_shape> shapes;
-    for (size_t i = 0; i < ctx.sources.size(); i++) {
-        const mpsnn_image_descriptor &d = ctx.sources[i]->descriptor;
-        if (i % ctx.batch == 0)
+    for (size_t i = 0; i < sources.size(); i++) {
+        const mpsnn_image_descriptor &d = sources[i]->descriptor;
+        if (i % entries == 0)
             shapes.push_back({d.size, d.format});
         else if (!(d.size == shapes.back().size) || d.format != shapes.back().format)
-            fail(MPSNN_ERROR_VALUE, "image ", i % ctx.batch, " of source ", i / ctx.batch, " is ",
+            fail(MPSNN_ERROR_VALUE, "image ", i % entries, " of source ", i / entries, " is ",
                  describe(d.size, d.format), "; it must be like the first of its batch, ",
                  describe(shapes.back().size, shapes.back().format));
     }
@@ -71,22 +40,68 @@ std::vector<mpsnn_image_shape> shapes_of(const EncodeContext &ctx) {
 
 } // namespace
 
+Ref<const Shapes> Graph::shapes_for(const EncodeContext &ctx, size_t entries, uint32_t format) {
+    const std::vector<mpsnn_image_shape> sources = shapes_of(ctx.sources, entries);
+    const auto is_as_before = [&](const mpsnn_image_shape &shape, uint32_t image) {
+        return shape.size == last_shapes_->size(image) && shape.format == last_shapes_->images[image].format;
+    };
+    if (last_shapes_ && format == last_format_ &&
+        std::equal(sources.begin(), sources.end(), ir_.sources.begin(), is_as_before))
+        return last_shapes_;
+    auto shapes = std::make_shared<const Shapes>(
+        ir_, sources, format, [&](Shapes &so_far, uint32_t op) { call_padding_policy(ctx, so_far, op); });
+    last_shapes_ = has_padding_callback_ ? nullptr : shapes;
+    last_format_ = format;
+    return shapes;
+}
+
+// An output that the caller never receives does not use a custom allocator.
+Allocation Graph::allocation_of(uint32_t image, const Settings &now) const {
+    const bool is_first = image == ir_.results[0];
+    Allocation allocation = is_first ? now.result : ir_.image_infos[image].allocation;
+    if (is_first ? !ir_.requested[0] && !ir_.image_infos[image].exporting.is_wanted
+                 : !ir_.images[image].has_allocator)
+        allocation.custom = {};
+    return allocation;
+}
+
+bool Graph::takes_whole_batches(const Operands &o) const {
+    const auto is_temporary = [&](size_t output) {
+        return !o.supply && allocation_of(ir_.outputs[output], settings).is_temporary;
+    };
+    const auto has_allocator = [&](uint32_t image) { return bool(allocation_of(image, settings).custom); };
+    const auto is_returned_temporary = [&](const GraphIR::Intermediate &each) {
+        return is_temporary(each.index);
+    };
+    return backend().batch_create && !needs_single_images_ && !(o.wants_result && is_temporary(0)) &&
+           !(o.wants_intermediates &&
+             std::any_of(ir_.intermediates.begin(), ir_.intermediates.end(), is_returned_temporary)) &&
+           std::none_of(ir_.outputs.begin(), ir_.outputs.end(), has_allocator);
+}
+
 // The constructor runs the user's callbacks. They may change anything, so the operands are checked later.
 class Graph::Encode {
 public:
-    // `sources` are the caller's MPSImages, and `ctx` has the single images within them.
-    Encode(Graph &graph, const EncodeContext &ctx, const Images &sources, ImageArrays &arrays,
-           std::vector<Ref<Labels>> labels)
+    // The operands have the caller's MPSImages, and `ctx` has the single images within them.
+    Encode(Graph &graph, const EncodeContext &ctx, const Operands &operands, ImageArrays &arrays)
         : graph_(graph), ir_(graph.ir_), settings_(graph.settings), ctx_(ctx), commands_(*ctx.commands),
-          sources_(sources), arrays_(arrays), batch_(ctx.batch), array_count_(batch_ / arrays.length()),
-          labels_(std::move(labels)),
-          shapes_(ir_, shapes_of(ctx), settings_.format,
-                  [&](Shapes &shapes, uint32_t op) { call_padding_policy(ctx, shapes, op); }),
+          operands_(operands), arrays_(arrays), batch_(operands.is_whole ? 1 : ctx.batch),
+          array_count_(batch_ / arrays.length()), labels_(operands.labels),
+          held_shapes_(graph.shapes_for(ctx, batch_, settings_.format)), shapes_(*held_shapes_),
           inputs_(ctx, shapes_), outputs_(ir_.outputs.size() * array_count_) {
+        if (operands.supply)
+            for_each_returned([&](size_t index, size_t output) {
+                const Allocation allocation = allocation_of(ir_.outputs[output]);
+                if (!outputs_[output * array_count_])
+                    set_output(output, operands.supply(index, shapes_.images[ir_.outputs[output]],
+                                                       !allocation.is_temporary && !allocation.custom));
+            });
         for (size_t i = 0; i < ir_.outputs.size(); i++)
-            if (const auto allocator = allocation_of(ir_.outputs[i]).custom)
-                std::copy_n(call_allocator(ctx, shapes_, ir_.outputs[i], allocator, arrays.length()).begin(),
-                            array_count_, &outputs_[i * array_count_]);
+            if (const auto allocator = allocation_of(ir_.outputs[i]).custom;
+                allocator && !outputs_[i * array_count_]) {
+                set_output(i, call_allocator(ctx, shapes_, ir_.outputs[i], allocator, arrays.length()));
+                has_allocated_ = true;
+            }
         imports_ = graph.reloads_.imports_for(commands_);
     }
 
@@ -100,10 +115,11 @@ public:
             const GraphIR::Op &op = ir_.ops[ir_.losses[i / batch_]];
             const ErrorContext error_context(op.title.c_str());
             labels_[i]->require_fit(commands_, shapes_.size(op.sources[0]));
-            for (const auto &part : labels_[i]->parts)
-                of_labels.push_back(std::static_pointer_cast<Image>(part));
+            for (size_t part = 0; has_allocated_ && part < labels_[i]->parts.size(); part++)
+                of_labels.push_back(std::static_pointer_cast<Image>(labels_[i]->parts[part]));
         }
-        require_allocated(ctx_, outputs_, of_labels);
+        if (has_allocated_)
+            require_allocated(ctx_, outputs_, of_labels);
     }
 
     void run() {
@@ -119,7 +135,7 @@ public:
         const std::vector<void *> sources = natives_of(ctx_.sources, commands_);
         std::vector<void *> labels = natives_of(labels_, commands_);
         std::vector<LossStates> losses;
-        for (size_t i = 0; i < ir_.losses.size(); i++) {
+        for (size_t i = 0; backend().labels_substitute && i < ir_.losses.size(); i++) {
             const GraphIR::Op &op = ir_.ops[ir_.losses[i]];
             losses.emplace_back(commands_, op.flat, shapes_.size(op.sources[0]), &labels_[i * batch_],
                                 &labels[i * batch_], batch_);
@@ -127,7 +143,7 @@ public:
         std::vector<void *> images = natives_of(given, commands_), states(ir_.made_state_count * batch_);
         WeightUpdates updates(ctx_, shapes_, graph_.cpu_updates_.get(), graph_.shared_, graph_.router_);
         const KernelReloads::EncodeScope scope(graph_.reloads_, commands_, imports_);
-        const mpsnn_graph_encoding encoding{static_cast<uint32_t>(batch_),
+        const mpsnn_graph_encoding encoding{static_cast<uint32_t>(ctx_.batch),
                                             settings_.format,
                                             graph_.options,
                                             settings_.result.is_temporary,
@@ -144,8 +160,9 @@ public:
                                             &updates,
                                             imports_.list.data(),
                                             imports_.list.size(),
-                                            graph_.random_position_.next()};
-        graph_.random_position_.advance(commands_.submission, batch_);
+                                            graph_.random_position_.next(),
+                                            operands_.is_whole};
+        graph_.random_position_.advance(commands_.submission, ctx_.batch);
         try {
             encode_unlocked(commands_, graph_.native.get(), encoding, starts_early && imports_.list.empty());
             for (size_t i = 0; i < images.size(); i++)
@@ -165,28 +182,28 @@ public:
         }
     }
 
-    void publish_outputs(const mpsnn_graph_arguments &a) const {
-        const Images results(outputs_.begin(), outputs_.begin() + static_cast<ptrdiff_t>(a.result_count));
+    Outputs finish() {
+        Outputs outputs{{outputs_.begin(),
+                         outputs_.begin() + static_cast<ptrdiff_t>(operands_.wants_result * array_count_)},
+                        {},
+                        std::move(states_)};
         arrays_.end_views();
-        Images intermediates;
-        for (size_t i = 0; i < a.intermediate_image_count; i++) {
+        for (size_t i = 0; operands_.wants_intermediates && i < ir_.intermediates.size() * array_count_;
+             i++) {
             const GraphIR::Intermediate &which = ir_.intermediates[i / array_count_];
-            intermediates.push_back(
-                (which.is_source ? sources_ : outputs_)[which.index * array_count_ + i % array_count_]);
+            const Ref<Image> &image = outputs.intermediates.emplace_back(
+                (which.is_source ? operands_.sources
+                                 : outputs_)[which.index * array_count_ + i % array_count_]);
             // An image that is returned a second time gets an extra read.
-            if ((which.is_source || (which.index == 0 && !results.empty())) &&
-                intermediates.back()->read_count)
-                intermediates.back()->read_count->add(1);
+            if ((which.is_source || (which.index == 0 && operands_.wants_result)) && image->read_count)
+                image->read_count->add(1);
         }
         std::vector<Resource *> read;
-        for (const auto &source : sources_)
-            read.push_back(source.get());
+        for (const auto &source : operands_.sources)
+            if (source->read_count)
+                read.push_back(source.get());
         count_reads(std::move(read));
-        reserve_handles(results.size() + intermediates.size() + a.destination_state_count);
-        publish_all(results, a.results);
-        publish_all(intermediates, a.intermediate_images);
-        if (a.destination_state_count)
-            publish_all(states_, a.destination_states);
+        return outputs;
     }
 
 private:
@@ -200,19 +217,26 @@ private:
                    is_pending(each->weights);
         };
         return !graph_.work_.has_uncommitted() && std::none_of(labels_.begin(), labels_.end(), is_in_use) &&
-               std::none_of(sources_.begin(), sources_.end(), is_pending) &&
+               std::none_of(operands_.sources.begin(), operands_.sources.end(), is_pending) &&
                std::none_of(outputs_.begin(), outputs_.end(),
                             [](const Ref<Image> &given) { return !!given; });
     }
 
-    // An output that the caller never receives does not use a custom allocator.
-    Allocation allocation_of(uint32_t image) const {
-        const bool is_first = image == ir_.results[0];
-        Allocation allocation = is_first ? settings_.result : ir_.image_infos[image].allocation;
-        if (is_first ? !ir_.requested[0] && !ir_.image_infos[image].exporting.is_wanted
-                     : !ir_.images[image].has_allocator)
-            allocation.custom = {};
-        return allocation;
+    Allocation allocation_of(uint32_t image) const { return graph_.allocation_of(image, settings_); }
+
+    // Calls visit(its index among the returned images, its index among the outputs) for each that is no
+    // source.
+    template <class Visit>
+    void for_each_returned(const Visit &visit) const {
+        if (ir_.requested[0])
+            visit(0, 0);
+        for (size_t i = 0; i < ir_.intermediates.size(); i++)
+            if (!ir_.intermediates[i].is_source)
+                visit(ir_.requested[0] + i, ir_.intermediates[i].index);
+    }
+
+    void set_output(size_t output, const Images &images) {
+        std::copy(images.begin(), images.end(), &outputs_[output * array_count_]);
     }
 
     size_t first_result_output() const {
@@ -223,7 +247,7 @@ private:
 
     // A back end makes only single images, so the core makes the arrays that the caller receives.
     void allocate_arrays() {
-        const auto allocate = [&](size_t output) {
+        for_each_returned([&](size_t, size_t output) {
             const uint32_t image = ir_.outputs[output];
             if (outputs_[output * array_count_])
                 return;
@@ -232,24 +256,18 @@ private:
             descriptor.number_of_images = arrays_.length();
             const Owner owner =
                 allocation_of(image).is_temporary ? Owner(ctx_.commands) : Owner(graph_.device);
-            std::copy_n(Image::create(owner, descriptor, array_count_, false).begin(), array_count_,
-                        &outputs_[output * array_count_]);
-        };
-        if (ir_.requested[0])
-            allocate(0);
-        for (const GraphIR::Intermediate &which : ir_.intermediates)
-            if (!which.is_source)
-                allocate(which.index);
+            set_output(output, Image::create(owner, descriptor, array_count_, false));
+        });
     }
 
     void take_images(const std::vector<Native> &made) {
-        const Owner temporary(ctx_.commands), permanent(graph_.device);
         for (size_t i = 0; i < made.size(); i++) {
             const uint32_t image = ir_.outputs[i / batch_];
             Ref<Image> &output = outputs_[i / arrays_.length()];
             if (made[i]) // among arrays, this is an output that the caller never receives
-                output = Image::made_by_backend(allocation_of(image).is_temporary ? temporary : permanent,
-                                                made[i]);
+                output = Image::made_by_backend(allocation_of(image).is_temporary ? Owner(ctx_.commands)
+                                                                                  : Owner(graph_.device),
+                                                made[i], ctx_.batch / batch_);
             else if (i % arrays_.length() > 0)
                 continue;
             output->storage->written_by(commands_);
@@ -287,44 +305,36 @@ private:
     const Settings settings_;
     const EncodeContext &ctx_;
     CommandBuffer &commands_;
-    const Images &sources_;
+    const Operands &operands_;
     ImageArrays &arrays_;
-    const size_t batch_, array_count_; // in each batch: the single images, and the MPSImages that hold them
-    const std::vector<Ref<Labels>> labels_;
-    const Shapes shapes_;
+    const size_t batch_, array_count_; // in each batch: the back end's objects, and the caller's
+    const std::vector<Ref<Labels>> &labels_;
+    const Ref<const Shapes> held_shapes_;
+    const Shapes &shapes_;
     const OpInputs inputs_;
     Images outputs_;
+    bool has_allocated_ = false; // a custom allocator has run
     KernelReloads::Imports imports_;
     std::vector<Ref<State>> states_;
 };
 
-void Graph::encode(mpsnn_command_buffer commands, const mpsnn_graph_arguments &a) {
+Graph::Outputs Graph::encode(Operands operands) {
     require_idle();
-    EncodeContext ctx{ir_, kernels_,    find_object(commands, "command_buffer"), begin_encode(commands),
-                      {},  a.batch_size};
-    require_counts(ir_, a);
-    const Images sources = find_all<Image>(a.source_images, a.source_image_count, "a source image");
-    ImageArrays arrays(sources, a.batch_size);
-    require_state_counts(ir_, a, ctx.batch *= arrays.length());
-    ctx.sources = arrays.unpack(sources);
-    auto labels = find_all<Labels>(a.source_states, a.source_state_count, "a source state");
+    ImageArrays arrays =
+        operands.is_whole ? ImageArrays() : ImageArrays(operands.sources, operands.batch_size);
+    const EncodeContext ctx{ir_,
+                            kernels_,
+                            std::move(operands.given_commands),
+                            operands.commands,
+                            arrays.unpack(operands.sources),
+                            operands.batch_size * arrays.length()};
     const ScopedCounter in_use(is_in_use_);
     const ScopedCounter nested(ctx.commands->encodes_in_progress);
     reloads_.finish_cpu_updates();
-    Encode encode(*this, ctx, sources, arrays, std::move(labels));
+    Encode encode(*this, ctx, operands, arrays);
     encode.require_operands();
     encode.run();
-    encode.publish_outputs(a);
+    return encode.finish();
 }
 
 } // namespace core
-
-mpsnn_status mpsnn_graph_encode(mpsnn_kernel graph, mpsnn_command_buffer commands,
-                                const mpsnn_graph_arguments *arguments) {
-    using namespace core;
-    return call("MPSNNGraph.encode", [&] {
-        // The arguments are copied, because a callback could change the caller's struct.
-        const mpsnn_graph_arguments given = pointee(arguments, "arguments");
-        find<Graph>(graph, "graph")->encode(commands, given);
-    });
-}

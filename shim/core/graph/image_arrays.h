@@ -7,6 +7,7 @@ namespace core {
 
 class ImageArrays {
 public:
+    ImageArrays() = default; // for images that need no unpacking
     // `sources` has one batch after another. Fails unless their images agree in number_of_images.
     ImageArrays(const Images &sources, size_t batch);
     ImageArrays(const ImageArrays &) = delete;

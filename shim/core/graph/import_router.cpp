@@ -6,7 +6,6 @@
 #include "runtime/trial.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 namespace core {
@@ -45,10 +44,6 @@ bool reads_stored_statistics(const GraphIR::Op &op) {
 bool can_download(const Ref<ParameterState> &state) {
     return !has_open_writer(state, nullptr) && state->weights.buffer->contents &&
            (!state->biases.buffer || state->biases.buffer->contents);
-}
-
-const void *bytes_of(const Span &span) {
-    return static_cast<const std::byte *>(span.buffer->bytes()) + span.offset;
 }
 
 void copy_into(CommandBuffer &commands, const Span &from, const Span &to) {
@@ -113,25 +108,9 @@ void ImportRouter::hold(CommandBuffer &commands, Slot &slot, const Ref<Parameter
 
 void ImportRouter::download(Slot &slot) {
     const ErrorContext error_context(graph_.ir_.owner_of(slot.layer).title.c_str());
-    Storage::wait_readable(slot.values->storages(), Condition::Deadline(-1));
-    const bool is_trainable = slot.pair == MPSNN_GAMMA_AND_BETA;
-    Ref<LoadedWeights> changed;
-    const auto take = [&](std::vector<float> LoadedWeights::*array, const Span &span) {
-        const std::vector<float> &old = *loaded_[slot.layer].*array;
-        const size_t length = old.size() * sizeof(float);
-        if (length == 0 || std::memcmp(old.data(), bytes_of(span), length) == 0)
-            return;
-        if (!changed)
-            changed = std::make_shared<LoadedWeights>(*loaded_[slot.layer]);
-        std::memcpy((*changed.*array).data(), bytes_of(span), length);
-    };
-    take(is_trainable ? &LoadedWeights::weights : &LoadedWeights::means, slot.values->weights);
-    take(is_trainable ? &LoadedWeights::biases : &LoadedWeights::variances, slot.values->biases);
-    if (!changed)
-        return;
-    changed->halves.clear();
-    loaded_[slot.layer] = changed;
-    slot.matches_loaded = false;
+    const Ref<const LoadedWeights> before = loaded_[slot.layer];
+    loaded_[slot.layer] = download_pair(before, *Ref<ParameterState>(slot.values), slot.pair);
+    slot.matches_loaded = slot.matches_loaded && loaded_[slot.layer] == before;
 }
 
 void ImportRouter::download_due(const CommandBuffer &commands) {
@@ -223,11 +202,12 @@ void ImportRouter::did_fail() {
             slot.imported_by = nullptr;
 }
 
-void ImportRouter::did_update(CommandBuffer &commands, const LayerValues &result) {
-    Slot *const slot = may_reload_ ? slot_of(result) : nullptr;
+void ImportRouter::did_update(CommandBuffer &commands, uint32_t layer, uint32_t pair,
+                              const Ref<ParameterState> &values) {
+    Slot *const slot = may_reload_ ? slot_of({layer, pair, nullptr}) : nullptr;
     if (!slot)
         return;
-    hold(commands, *slot, result.values, true);
+    hold(commands, *slot, values, true);
     slot->matches_loaded = false;
     if (slot->is_updated)
         return;

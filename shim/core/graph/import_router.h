@@ -30,7 +30,8 @@ public:
     void did_import(const CommandBuffer &commands);
     void did_fail();
     // An update returned these values. This function may drop the lock.
-    void did_update(CommandBuffer &commands, const LayerValues &result);
+    void did_update(CommandBuffer &commands, uint32_t layer, uint32_t pair,
+                    const Ref<ParameterState> &values);
     // Exports a convolution's weights. `due` has values that the layer has yet to import, or is null.
     mpsnn_status export_state(CommandBuffer &commands, uint32_t layer, Ref<ParameterState> due,
                               mpsnn_state_parts &parts);

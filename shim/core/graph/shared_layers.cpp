@@ -3,14 +3,17 @@
 
 namespace core {
 
-SharedLayers::SharedLayers(const GraphIR &ir, const PendingWork &work) : ir_(ir), work_(work) {
+SharedLayers::SharedLayers(const GraphIR &ir, const PendingWork &work)
+    : ir_(ir), work_(work), copies_(ir.layer_count()) {
     for (uint32_t layer = 0; layer < ir.layer_count(); layer++)
         if (const DataSource &source = *ir.owner_of(layer).settings.weights; source.is_shared())
-            copies_[layer].will_load(source);
+            copies_[layer].emplace().will_load(source);
     for (const GraphIR::Op &op : ir.ops)
         for (uint32_t update_kind : {MPSNN_UPDATES_WEIGHTS, MPSNN_UPDATES_STATISTICS})
             if ((op.updates & update_kind) && has(op.flat.layer))
                 updaters_[{op.settings.weights.get(), update_kind}]++;
+    for (auto each = updaters_.begin(); each != updaters_.end();)
+        each = each->second > 1 ? std::next(each) : updaters_.erase(each);
 }
 
 size_t SharedLayers::updaters(const GraphIR::Op &op, uint32_t update_kind) const {
@@ -20,7 +23,10 @@ size_t SharedLayers::updaters(const GraphIR::Op &op, uint32_t update_kind) const
 
 SharedLayers::Imports SharedLayers::imports_for(CommandBuffer &commands) const {
     Imports imports;
-    for (const auto &[layer, copy] : copies_) {
+    for (uint32_t layer = 0; layer < copies_.size(); layer++) {
+        if (!copies_[layer])
+            continue;
+        const WeightsCopy &copy = *copies_[layer];
         const GraphIR::Op &op = ir_.owner_of(layer);
         const DataSource &source = *op.settings.weights;
         const WeightsSpec &spec = ir_.specs[layer];
@@ -47,14 +53,14 @@ void SharedLayers::did_import(const Imports &imports) {
 void SharedLayers::did_update(const GraphIR::Op &op, uint32_t pair, const Ref<ParameterState> &values,
                               const CommandBuffer &commands) {
     const DataSource &source = *op.settings.weights;
-    const auto copy = copies_.find(op.flat.layer);
-    if (copy != copies_.end() && values == source.shared[pair])
-        copy->second.did_copy(source, pair, commands, work_);
+    if (WeightsCopy *copy = copy_of(op.flat.layer); copy && values == source.shared[pair])
+        copy->did_copy(source, pair, commands, work_);
 }
 
 void SharedLayers::invalidate() {
-    for (auto &[layer, copy] : copies_)
-        copy.invalidate();
+    for (auto &copy : copies_)
+        if (copy)
+            copy->invalidate();
 }
 
 } // namespace core

@@ -24,9 +24,11 @@ public:
     // Construct it just before the first load of the layers. `work` is the graph's pending work.
     SharedLayers(const GraphIR &ir, const PendingWork &work);
 
-    bool has(size_t layer) const { return copies_.count(static_cast<uint32_t>(layer)) != 0; }
-    WeightsCopy *copy_of(uint32_t layer) { return has(layer) ? &copies_.at(layer) : nullptr; }
-    bool are_all() const { return copies_.size() == ir_.layer_count(); }
+    bool has(size_t layer) const { return layer < copies_.size() && copies_[layer]; }
+    WeightsCopy *copy_of(uint32_t layer) { return has(layer) ? &*copies_[layer] : nullptr; }
+    bool are_all() const {
+        return std::all_of(copies_.begin(), copies_.end(), [](const auto &copy) { return copy.has_value(); });
+    }
     // How many of the graph's operations make this kind of update to the data source of `op`, including `op`.
     size_t updaters(const GraphIR::Op &op, uint32_t update_kind) const;
 
@@ -40,8 +42,8 @@ public:
 private:
     const GraphIR &ir_;
     const PendingWork &work_;
-    std::map<uint32_t, WeightsCopy> copies_; // by layer
-    std::map<std::pair<const DataSource *, uint32_t>, size_t> updaters_;
+    std::vector<std::optional<WeightsCopy>> copies_;                     // by layer
+    std::map<std::pair<const DataSource *, uint32_t>, size_t> updaters_; // only the counts above 1
 };
 
 } // namespace core

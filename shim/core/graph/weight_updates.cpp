@@ -8,17 +8,12 @@ namespace {
 
 constexpr const char *returned = "the state that update returned";
 
-// The borrowed states expire when the callback returns, whatever it did to their read counts.
-struct CallbackScope {
-    ~CallbackScope() {
-        for (const Ref<ReadCount> &read_count : borrowed)
-            read_count->add(INT64_MIN);
-    }
-
-    std::vector<Ref<ReadCount>> borrowed;
-};
-
 } // namespace
+
+WeightUpdates::BorrowedStates::~BorrowedStates() {
+    for (const Ref<ReadCount> &read_count : read_counts)
+        read_count->add(INT64_MIN);
+}
 
 bool WeightUpdates::BorrowedStates::covers(const Span &span) const {
     return span.buffer &&
@@ -30,37 +25,43 @@ void WeightUpdates::hook(void *context, uint32_t index, uint32_t update_kind, co
     auto &self = *static_cast<WeightUpdates *>(context);
     const Locked lock;
     try {
-        std::vector<BackendParts> parts;
-        take_each(count, [&](size_t i) { parts.push_back(BackendParts(states[i])); });
+        take_each(count, [&](size_t i) { self.parts_.push_back(BackendParts(states[i])); });
         const GraphIR::Op &op = self.ctx_.ir.ops[index];
         if (!self.failure_ && (op.updates & update_kind))
-            *result = self.shared_.updaters(op, update_kind) > 1 ? self.accumulate(op, update_kind, parts)
-                                                                 : self.update(op, update_kind, parts, {});
+            *result = self.shared_.updaters(op, update_kind) > 1 ? self.accumulate(op, update_kind)
+                                                                 : self.update(op, update_kind, nullptr);
     } catch (...) {
         self.failure_ = self.failure_ ? self.failure_ : std::current_exception();
     }
+    self.terms_.clear();
+    self.parts_.clear();
+}
+
+uint64_t WeightUpdates::sample_count(const GraphIR::Op &op, const Replacements *replacements) const {
+    return ctx_.sample_count(
+        shapes_.size((replacements && replacements->origin ? *replacements->origin : op).sources[1]));
 }
 
 WeightUpdates::BorrowedStates WeightUpdates::borrow_states(const GraphIR::Op &op,
-                                                           const std::vector<BackendParts> &parts,
-                                                           const Replacements &replacements) const {
+                                                           const Replacements *replacements) const {
     const GraphIR::Op &forward = ctx_.ir.ops[op.flat.forward];
     const WeightsSpec &spec = *ctx_.ir.spec_of(op);
     const bool on_cpu = op.updates_on_cpu();
     BorrowedStates borrowed;
-    for (const BackendParts &each : parts) {
+    borrowed.read_counts.reserve(2);
+    for (const BackendParts &each : parts_) {
         const Ref<ReadCount> read_count =
             borrowed.read_counts.emplace_back(ReadCount::create(commands_.scope));
         Spans spans = each.spans(commands_.device, spec, read_count);
-        for (size_t part = 0; borrowed.states.empty() && part < spans.size(); part++)
+        for (size_t part = 0; replacements && borrowed.states.empty() && part < spans.size(); part++)
             // The replacement gets a new wrapper, so that it expires with the back end's parts.
-            if (const Ref<Buffer> &own = replacements.spans[part].buffer) {
-                spans[part] = replacements.spans[part];
+            if (const Ref<Buffer> &own = replacements->spans[part].buffer) {
+                spans[part] = replacements->spans[part];
                 spans[part].buffer =
                     std::make_shared<Buffer>(commands_.device, own->storage->native, own->length, read_count);
             }
-        for (Span &span : spans)
-            span = on_cpu ? CpuUpdates::copy_for_cpu(commands_, span) : span;
+        for (size_t part = 0; on_cpu && part < spans.size(); part++)
+            spans[part] = CpuUpdates::copy_for_cpu(commands_, spans[part]);
         if (!spec.is_normalization()) {
             const Ref<ReadCount> own =
                 on_cpu ? nullptr : borrowed.read_counts.emplace_back(ReadCount::create(commands_.scope));
@@ -72,15 +73,13 @@ WeightUpdates::BorrowedStates WeightUpdates::borrow_states(const GraphIR::Op &op
         borrowed.states.push_back(std::make_shared<GradientState>(
             forward.settings, ctx_.kernels.of(op.flat.forward, shapes_), shapes_.size(op.sources[1]),
             std::move(spans), on_cpu ? nullptr : read_count));
-        borrowed.states.back()->sample_count =
-            ctx_.sample_count(shapes_.size((replacements.origin ? *replacements.origin : op).sources[1]));
+        borrowed.states.back()->sample_count = sample_count(op, replacements);
     }
     return borrowed;
 }
 
 // Only the last node that shares a data source calls it. The others import the result at the next encode.
-mpsnn_weight_buffers WeightUpdates::accumulate(const GraphIR::Op &op, uint32_t update_kind,
-                                               const std::vector<BackendParts> &parts) {
+mpsnn_weight_buffers WeightUpdates::accumulate(const GraphIR::Op &op, uint32_t update_kind) {
     const Owner owner(ctx_.commands);
     Accumulated &so_far = accumulated_[{op.settings.weights.get(), update_kind}];
     if (!so_far.read_count)
@@ -91,20 +90,20 @@ mpsnn_weight_buffers WeightUpdates::accumulate(const GraphIR::Op &op, uint32_t u
     };
     mpsnn_weight_buffers result{};
     if (update_kind == MPSNN_UPDATES_STATISTICS) {
-        const Spans own = spans_of(parts[0]);
+        const Spans own = spans_of(parts_[0]);
         Spans kept;
         for (size_t part : {MPSNN_PART_MEAN, MPSNN_PART_VARIANCE})
             kept[part] = copy_span(commands_, own[part], owner, so_far.read_count);
         so_far.statistics.emplace(ctx_.ir.ops[op.flat.forward].settings.serial, Replacements{kept, &op});
         if (is_last)
             for (const auto &[serial, statistics] : so_far.statistics)
-                result = update(op, update_kind, parts, statistics);
+                result = update(op, update_kind, &statistics);
     } else {
         // An instance or group normalization has a state for each image. The last node passes on all but its
         // first state unchanged, and the data source sums them.
         std::vector<Spans> terms{so_far.gradients};
-        for (size_t i = 0; i < (is_last ? 1 : parts.size()); i++)
-            terms.push_back(spans_of(parts[i]));
+        for (size_t i = 0; i < (is_last ? 1 : parts_.size()); i++)
+            terms.push_back(spans_of(parts_[i]));
         for (size_t part : {MPSNN_PART_WEIGHT_GRADIENT, MPSNN_PART_BIAS_GRADIENT}) {
             std::vector<Span> spans;
             for (const Spans &term : terms)
@@ -112,32 +111,66 @@ mpsnn_weight_buffers WeightUpdates::accumulate(const GraphIR::Op &op, uint32_t u
                     spans.push_back(term[part]);
             so_far.gradients[part] = sum_spans(commands_, spans, owner, so_far.read_count);
         }
-        if (is_last)
-            result = update(op, update_kind, parts, {so_far.gradients, nullptr});
+        if (const Replacements sums{so_far.gradients, nullptr}; is_last)
+            result = update(op, update_kind, &sums);
     }
     if (is_last)
         so_far = {};
     return result;
 }
 
-mpsnn_weight_buffers WeightUpdates::update(const GraphIR::Op &op, uint32_t update_kind,
-                                           const std::vector<BackendParts> &parts,
-                                           const Replacements &replacements) {
-    const ErrorContext error_context(op.title.c_str());
-    CallbackScope callback_scope;
-    const BorrowedStates borrowed = borrow_states(op, parts, replacements);
-    callback_scope.borrowed = borrowed.read_counts;
+Ref<ParameterState> WeightUpdates::call_trainer(const GraphIR::Op &op, uint32_t pair,
+                                                const Replacements *replacements) {
+    const DataSource &source = *op.settings.weights;
+    const WeightsSpec &spec = *ctx_.ir.spec_of(op);
+    const Ref<Trainer> trainer = source.trainer;
+    trainer->require_device(*commands_.device, "the optimizer of its data source");
+    Ref<ParameterState> values = trained_values(source, pair, *commands_.device);
+    require_shared_fit(*values, pair, spec);
+    commands_.require_open();
+    commands_.require_no_encoder();
+    constexpr const char *name = "the gradient state";
+    const size_t first = pair == MPSNN_MEAN_AND_VARIANCE ? MPSNN_PART_MEAN : MPSNN_PART_WEIGHT_GRADIENT;
+    terms_.resize(parts_.size());
+    for (size_t state = 0; state < parts_.size(); state++)
+        for (size_t i = 0; i < 2; i++)
+            terms_[state][i] = replacements && state == 0 && replacements->spans[first + i].buffer
+                                   ? Operand::of(replacements->spans[first + i], name)
+                                   : Operand{name, nullptr, parts_[state].rows(first + i, spec, commands_)};
+    require_state(terms_[0][0] && (terms_[0][1] || !spec.is_normalization()), "the device gave no ",
+                  pair == MPSNN_MEAN_AND_VARIANCE ? "batch statistics" : "gradients", " for its update");
+    trainer->update(commands_, pair, terms_.data(), terms_.size(), *values, sample_count(op, replacements));
+    return values;
+}
+
+Ref<ParameterState> WeightUpdates::call_data_source(const GraphIR::Op &op, uint32_t update_kind,
+                                                    const Replacements *replacements) {
+    const BorrowedStates borrowed = borrow_states(op, replacements);
     if (op.updates_on_cpu()) {
         jobs_.push_back(CpuUpdates::data_source_update(op, update_kind, borrowed.states, borrowed.weights));
-        return {};
+        return nullptr;
     }
-    // Every encode adds to `kept`, which shows whether the callback encoded work, even if it then failed.
+    Ref<ParameterState> result = borrowed.weights
+                                     ? call_convolution_update(op, borrowed)
+                                     : call_normalization_update(op, pair_of(update_kind), borrowed);
+    if (result && result->read_count)
+        returned_.push_back(result);
+    return result;
+}
+
+mpsnn_weight_buffers WeightUpdates::update(const GraphIR::Op &op, uint32_t update_kind,
+                                           const Replacements *replacements) {
+    const ErrorContext error_context(op.title.c_str());
+    const uint32_t pair = pair_of(update_kind), forward = ctx_.ir.ops[op.flat.forward].flat.layer;
+    const bool on_cpu = op.updates_on_cpu(),
+               has_trainer = !on_cpu && op.settings.weights->trained_pairs >> pair & 1;
+    // Every encode adds to `kept`, which shows whether the update encoded work, even if it then failed.
     const size_t kept = commands_.submission->kept.size();
-    const auto note_work = [&] { has_encoded_ |= commands_.submission->kept.size() != kept; };
+    const auto note_work = [&] { has_encoded_ |= !on_cpu && commands_.submission->kept.size() != kept; };
     Ref<ParameterState> result;
     try {
-        result = borrowed.weights ? call_convolution_update(op, borrowed)
-                                  : call_normalization_update(op, pair_of(update_kind), borrowed);
+        result = has_trainer ? call_trainer(op, pair, replacements)
+                             : call_data_source(op, update_kind, replacements);
     } catch (...) {
         note_work();
         throw;
@@ -145,12 +178,10 @@ mpsnn_weight_buffers WeightUpdates::update(const GraphIR::Op &op, uint32_t updat
     note_work();
     if (!result)
         return {};
-    returned_.push_back(result);
-    const uint32_t pair = pair_of(update_kind), forward = ctx_.ir.ops[op.flat.forward].flat.layer;
     shared_.did_update(op, pair, result, commands_);
-    router_.did_update(commands_, {op.flat.layer, pair, result});
+    router_.did_update(commands_, op.flat.layer, pair, result);
     if (forward != op.flat.layer)
-        router_.did_update(commands_, {forward, pair, result});
+        router_.did_update(commands_, forward, pair, result);
     return buffers_of(*result, *ctx_.ir.spec_of(op), commands_);
 }
 
@@ -160,8 +191,10 @@ Ref<ParameterState> WeightUpdates::call_convolution_update(const GraphIR::Op &op
         source(borrowed.weights);
     const mpsnn_data_source_callbacks &callbacks = op.settings.weights->callbacks;
     mpsnn_state handle = 0;
-    run_callback("the data source's update",
-                 [&] { return callbacks.update(callbacks.context, commands, gradient, source, &handle); });
+    if (callbacks.update) // or else a trainer has stopped updating the source
+        run_callback("the data source's update", [&] {
+            return callbacks.update(callbacks.context, commands, gradient, source, &handle);
+        });
     const auto result = find_optional<WeightsState>(handle, returned);
     // source_state holds the live weights on the engine and a copy on Metal. Writing it without returning it
     // would therefore give different results on the two.
@@ -201,10 +234,11 @@ Ref<ParameterState> WeightUpdates::call_normalization_update(const GraphIR::Op &
     const BorrowedHandles states(borrowed.states);
     const mpsnn_normalization_callbacks &callbacks = op.settings.weights->normalization_callbacks;
     mpsnn_state handle = 0;
-    run_callback("the data source's update", [&] {
-        return callbacks.update[pair](callbacks.context, commands, states.data(), borrowed.states.size(),
-                                      &handle);
-    });
+    if (callbacks.update[pair])
+        run_callback("the data source's update", [&] {
+            return callbacks.update[pair](callbacks.context, commands, states.data(), borrowed.states.size(),
+                                          &handle);
+        });
     for (const auto &state : borrowed.states)
         for (size_t part = 0; part < MPSNN_PART_WEIGHT_GRADIENT; part++)
             require(!state->spans[part].buffer || !state->spans[part].buffer->storage->has_contents(),

@@ -4,6 +4,7 @@
 #include "graph/cpu_updates.h"
 #include "graph/graph_callbacks.h"
 #include "graph/import_router.h"
+#include "training/trainer.h"
 
 #include <exception>
 
@@ -29,6 +30,10 @@ public:
 private:
     // The states that one update callback may use until it returns.
     struct BorrowedStates {
+        BorrowedStates() = default;
+        BorrowedStates(BorrowedStates &&) = default;
+        ~BorrowedStates(); // they expire, whatever the callback did to their read counts
+
         std::vector<Ref<GradientState>> states;
         Ref<WeightsState> weights; // null for a normalization
         std::vector<Ref<ReadCount>> read_counts;
@@ -50,12 +55,14 @@ private:
         std::multimap<uint64_t, Replacements> statistics; // by the serial number of the forward node
     };
 
-    BorrowedStates borrow_states(const GraphIR::Op &op, const std::vector<BackendParts> &parts,
-                                 const Replacements &replacements) const;
-    mpsnn_weight_buffers accumulate(const GraphIR::Op &op, uint32_t update_kind,
-                                    const std::vector<BackendParts> &parts);
+    BorrowedStates borrow_states(const GraphIR::Op &op, const Replacements *replacements) const;
+    uint64_t sample_count(const GraphIR::Op &op, const Replacements *replacements) const;
+    mpsnn_weight_buffers accumulate(const GraphIR::Op &op, uint32_t update_kind);
     mpsnn_weight_buffers update(const GraphIR::Op &op, uint32_t update_kind,
-                                const std::vector<BackendParts> &parts, const Replacements &replacements);
+                                const Replacements *replacements);
+    Ref<ParameterState> call_trainer(const GraphIR::Op &op, uint32_t pair, const Replacements *replacements);
+    Ref<ParameterState> call_data_source(const GraphIR::Op &op, uint32_t update_kind,
+                                         const Replacements *replacements);
     Ref<ParameterState> call_convolution_update(const GraphIR::Op &op, const BorrowedStates &borrowed) const;
     Ref<ParameterState> call_normalization_update(const GraphIR::Op &op, uint32_t pair,
                                                   const BorrowedStates &borrowed) const;
@@ -70,6 +77,8 @@ private:
     SharedLayers &shared_;
     ImportRouter &router_;
     std::map<std::pair<const DataSource *, uint32_t>, Accumulated> accumulated_;
+    std::vector<BackendParts> parts_;   // the states of the hook's current call
+    std::vector<Trainer::Terms> terms_; // kept for its capacity
     bool has_encoded_ = false;
     std::vector<Ref<ParameterState>> returned_;
     std::vector<CpuUpdates::Job> jobs_;

@@ -1,6 +1,8 @@
 // The properties of gradient states, and the ABI functions that reset one or read its dropout mask.
 #include "kernels/gradient_state.h"
 
+#include <utility>
+
 namespace core {
 namespace {
 
@@ -21,10 +23,24 @@ const char *class_of(const NodeSettings &s) {
     }
 }
 
+uint64_t count_of(size_t part, const WeightsSpec &spec) {
+    return part == MPSNN_PART_WEIGHTS || part == MPSNN_PART_WEIGHT_GRADIENT ? spec.weights()
+           : part == MPSNN_PART_BIASES                                      ? spec.bias_count()
+                                                                            : spec.outputs();
+}
+
 } // namespace
 
-BackendParts::BackendParts(const mpsnn_state_parts &given) : parts_(given) {
-    take_each(natives_.size(), [&](size_t i) { natives_[i] = adopt(given.parts[i].buffer); });
+BackendParts::~BackendParts() {
+    for (const mpsnn_state_part &part : parts_.parts)
+        if (part.buffer)
+            backend().release(part.buffer);
+}
+
+const Native &BackendParts::native(size_t part) const {
+    if (void *buffer = std::exchange(parts_.parts[part].buffer, nullptr))
+        natives_[part] = adopt(buffer);
+    return natives_[part];
 }
 
 Spans BackendParts::spans(const Ref<Device> &device, const WeightsSpec &spec,
@@ -32,15 +48,23 @@ Spans BackendParts::spans(const Ref<Device> &device, const WeightsSpec &spec,
     Spans made;
     for (size_t i = 0; i < made.size(); i++) {
         const mpsnn_state_part &part = parts_.parts[i];
-        const uint64_t count = i == MPSNN_PART_WEIGHTS || i == MPSNN_PART_WEIGHT_GRADIENT ? spec.weights()
-                               : i == MPSNN_PART_BIASES                                   ? spec.bias_count()
-                                                                                          : spec.outputs();
-        if (natives_[i] && count > 0)
+        const uint64_t count = count_of(i, spec);
+        if (count > 0 && native(i))
             made[i] = {std::make_shared<Buffer>(device, natives_[i], part.offset + count * sizeof(float),
                                                 read_count, part.storage_mode, part.contents),
                        part.offset, count};
     }
     return made;
+}
+
+mpsnn_rows BackendParts::rows(size_t part, const WeightsSpec &spec, CommandBuffer &commands) const {
+    const uint64_t count = count_of(part, spec);
+    // The engine's commands hold on to their memory. Metal's may not, in a command buffer of the program's.
+    if (backend().native_describe && native(part))
+        commands.keep(natives_[part]);
+    void *buffer = natives_[part] ? natives_[part].get() : parts_.parts[part].buffer;
+    return buffer ? mpsnn_rows{buffer, parts_.parts[part].offset, 1, count, count * sizeof(float)}
+                  : mpsnn_rows{};
 }
 
 GradientState::GradientState(const NodeSettings &forward, Ref<Kernel> its_kernel, const mpsnn_size &source,
@@ -73,6 +97,7 @@ void GradientState::update_parts() {
     if (!is_batch_norm()) // a back end may keep other statistics for itself
         spans[MPSNN_PART_MEAN] = spans[MPSNN_PART_VARIANCE] = {};
     parts.clear();
+    parts.reserve(spans.size());
     for (const Span &span : spans)
         if (span.buffer)
             parts.push_back(span.buffer);

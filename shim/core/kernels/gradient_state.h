@@ -5,6 +5,8 @@
 #include "kernels/node_kernel.h"
 #include "resources/state.h"
 
+#include <utility>
+
 namespace core {
 
 using Spans = std::array<Span, MPSNN_STATE_PART_COUNT>;
@@ -12,13 +14,20 @@ using Spans = std::array<Span, MPSNN_STATE_PART_COUNT>;
 // Takes ownership of the buffers that a back end returns for the parts of a state.
 class BackendParts {
 public:
-    explicit BackendParts(const mpsnn_state_parts &given);
+    explicit BackendParts(const mpsnn_state_parts &given) noexcept : parts_(given) {}
+    BackendParts(BackendParts &&other) noexcept
+        : parts_(std::exchange(other.parts_, {})), natives_(std::move(other.natives_)) {}
+    ~BackendParts();
     // The buffers are temporary if `read_count` is not null.
     Spans spans(const Ref<Device> &device, const WeightsSpec &spec, const Ref<ReadCount> &read_count) const;
+    // One part without a Buffer, for work in `commands`. It is absent if the state lacks it.
+    mpsnn_rows rows(size_t part, const WeightsSpec &spec, CommandBuffer &commands) const;
 
 private:
-    mpsnn_state_parts parts_;
-    std::array<Native, MPSNN_STATE_PART_COUNT> natives_;
+    const Native &native(size_t part) const;
+
+    mutable mpsnn_state_parts parts_; // a buffer moves from here to `natives_` on first use
+    mutable std::array<Native, MPSNN_STATE_PART_COUNT> natives_;
 };
 
 class GradientState : public State {

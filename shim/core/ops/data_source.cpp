@@ -1,6 +1,8 @@
 // Loading data sources, and the ABI functions that create and describe them.
 #include "ops/data_source.h"
 
+#include "ops/shared_weights.h"
+
 namespace core {
 namespace {
 
@@ -45,8 +47,9 @@ mpsnn_status describe_source(const char *error_context, mpsnn_data_source handle
     return call(error_context, [&] {
         const auto source = find<DataSource>(handle, "source");
         source->require_kind(std::is_same_v<Values, mpsnn_normalization>, "source");
-        require(!source->callbacks.load && !source->normalization_callbacks.load,
-                "source has a load callback; describe its mpsnn_data_source_snapshot() instead");
+        require(!source->has_load_callback() && !source->trainer, "source has a ",
+                source->trainer ? "trainer" : "load callback",
+                "; describe its mpsnn_data_source_snapshot() instead");
         source->load()->describe(pointee(values, "the description"));
     });
 }
@@ -66,9 +69,21 @@ DataSource::~DataSource() {
         unlocked([&] { release(is_normalization ? normalization_callbacks.context : callbacks.context); });
 }
 
+Ref<const LoadedWeights> DataSource::current_stored() const {
+    Ref<const LoadedWeights> values = stored_;
+    if (!stored_ || !trainer)
+        return values;
+    const CommitPause pause; // so that both pairs come from one training step
+    for (uint32_t pair = 0; pair < shared.size(); pair++)
+        if (const Ref<ParameterState> state = shared[pair])
+            values = download_pair(values, *state, pair);
+    return values;
+}
+
 Ref<const LoadedWeights> DataSource::load(const std::function<void(mpsnn_weights &)> &adjust) const {
-    if (stored_ && !adjust)
-        return stored_;
+    const Ref<const LoadedWeights> stored = current_stored();
+    if (stored && !adjust)
+        return stored;
     if (is_normalization)
         return load_with<mpsnn_normalization>(normalization_callbacks, [](const mpsnn_normalization &given) {
             return std::make_shared<const LoadedWeights>(given);
@@ -81,7 +96,7 @@ Ref<const LoadedWeights> DataSource::load(const std::function<void(mpsnn_weights
     if (!stored_)
         return load_with<mpsnn_weights>(callbacks, copy);
     mpsnn_weights given;
-    stored_->describe(given);
+    stored->describe(given);
     return copy(given);
 }
 
@@ -94,7 +109,7 @@ uint32_t DataSource::updates(uint32_t style) const {
     if (style == MPSNN_TRAINING_STYLE_UPDATE_DEVICE_CPU)
         return bits(callbacks.update_on_cpu || n.update_on_cpu[0], n.update_on_cpu[1]);
     return style == MPSNN_TRAINING_STYLE_UPDATE_DEVICE_GPU
-               ? bits(callbacks.update || n.update[0], n.update[1])
+               ? bits(callbacks.update || n.update[0] || trained_pairs & 1, n.update[1] || trained_pairs & 2)
                : 0;
 }
 

@@ -43,6 +43,60 @@ Ref<ParameterState> upload_pair(const Ref<Device> &device, const LoadedWeights &
         upload(device, is_trainable ? loaded.biases : loaded.variances), nullptr);
 }
 
+Ref<const LoadedWeights> download_pair(const Ref<const LoadedWeights> &loaded, const ParameterState &state,
+                                       uint32_t pair) {
+    for (const Ref<Resource> &part : state.parts)
+        part->require_cpu_access(shared_state);
+    Storage::wait_readable(state.storages(), Condition::Deadline(-1));
+    const bool is_trainable = pair == MPSNN_GAMMA_AND_BETA;
+    Ref<LoadedWeights> changed;
+    const auto take = [&](std::vector<float> LoadedWeights::*array, const Span &span) {
+        const std::vector<float> &old = *loaded.*array;
+        const size_t length = old.size() * sizeof(float);
+        if (length == 0)
+            return;
+        require(span.count >= old.size(), shared_state, " has ", span.count, " values; it must have ",
+                old.size());
+        const void *bytes = static_cast<const std::byte *>(span.buffer->bytes()) + span.offset;
+        if (std::memcmp(old.data(), bytes, length) == 0)
+            return;
+        if (!changed)
+            changed = std::make_shared<LoadedWeights>(*loaded);
+        std::memcpy((*changed.*array).data(), bytes, length);
+    };
+    take(is_trainable ? &LoadedWeights::weights : &LoadedWeights::means, state.weights);
+    take(is_trainable ? &LoadedWeights::biases : &LoadedWeights::variances, state.biases);
+    if (!changed)
+        return loaded;
+    changed->halves.clear();
+    return changed;
+}
+
+void share_stored_values(DataSource &source, const Ref<Device> &device) {
+    const Ref<const LoadedWeights> loaded = source.load();
+    require(!loaded->spec.is_binary && !loaded->spec.transformed_by, "source has ",
+            loaded->spec.is_binary ? "binary weights" : loaded->spec.transformed_by,
+            "; it must have plain floating-point weights to be trained");
+    std::array<Ref<ParameterState>, 2> states;
+    for (uint32_t pair = 0; pair < (source.is_normalization ? 2 : 1); pair++) {
+        const Ref<ParameterState> plain = upload_pair(device, *loaded, pair);
+        if (source.is_normalization)
+            states[pair] = std::make_shared<NormalizationState>(pair, plain->weights, plain->biases, nullptr);
+        else
+            states[pair] = std::make_shared<WeightsState>(plain->weights, plain->biases, nullptr);
+    }
+    source.shared = states;
+    source.generation++;
+}
+
+const Ref<ParameterState> &trained_values(const DataSource &source, uint32_t pair, const Device &device) {
+    require_state(source.shared[pair] != nullptr,
+                  "the data source shares no state with the values to train; ",
+                  "call mpsnn_data_source_share() with one");
+    source.shared[pair]->require_device(device, shared_state);
+    return source.shared[pair];
+}
+
 Ref<ParameterState> load_onto(const Ref<Device> &device, const DataSource &source, uint32_t pair,
                               const WeightsSpec &spec) {
     const auto loaded = source.load();
@@ -100,6 +154,15 @@ void WeightsCopy::did_override(const DataSource &source, uint32_t pair, const Co
     version.is_override = true;
 }
 
+void require_shared_fit(const ParameterState &state, uint32_t pair, const WeightsSpec &spec) {
+    // mpsnn_data_source_share() has checked the class.
+    if (spec.is_normalization())
+        static_cast<const NormalizationState &>(state).require_fit(pair, spec.outputs(), shared_state);
+    else
+        static_cast<const WeightsState &>(state).require_counts(spec.weights(), spec.bias_count(),
+                                                                shared_state);
+}
+
 Ref<ParameterState> shared_values(const DataSource &source, uint32_t pair, const WeightsSpec &spec,
                                   CommandBuffer &commands) {
     require(!spec.is_binary,
@@ -107,11 +170,7 @@ Ref<ParameterState> shared_values(const DataSource &source, uint32_t pair, const
     Ref<ParameterState> state = source.shared[pair];
     if (!state || state->device != commands.device)
         return load_onto(commands.device, source, pair, spec);
-    if (spec.is_normalization())
-        cast<NormalizationState>(state, shared_state)->require_fit(pair, spec.outputs(), shared_state);
-    else
-        cast<WeightsState>(state, shared_state)
-            ->require_counts(spec.weights(), spec.bias_count(), shared_state);
+    require_shared_fit(*state, pair, spec);
     for_each_storage(
         state, [&](Storage &storage) { storage.writers().wait_for_other_queues(*commands.submission); });
     return state;
@@ -119,8 +178,9 @@ Ref<ParameterState> shared_values(const DataSource &source, uint32_t pair, const
 
 mpsnn_weight_buffers buffers_of(const ParameterState &state, const WeightsSpec &spec,
                                 CommandBuffer &commands) {
-    for (const auto &storage : state.storages())
-        commands.keep(storage->native);
+    for (const Span *span : {&state.weights, &state.biases})
+        if (span->buffer)
+            commands.keep(span->buffer->storage->native);
     return {state.weights.native(), spec.has_biases ? state.biases.native() : nullptr, state.weights.offset,
             state.biases.offset};
 }

@@ -41,9 +41,18 @@ private:
 bool has_open_writer(const Ref<ParameterState> &state, const Submission *submission);
 // Copies one pair of the values into new buffers.
 Ref<ParameterState> upload_pair(const Ref<Device> &device, const LoadedWeights &loaded, uint32_t pair);
+// Waits for the state, and returns `loaded` with that pair's values. If they are the same, it is `loaded`
+// itself.
+Ref<const LoadedWeights> download_pair(const Ref<const LoadedWeights> &loaded, const ParameterState &state,
+                                       uint32_t pair);
+// Gives a source that has no load callback shared states with its values.
+void share_stored_values(DataSource &source, const Ref<Device> &device);
+// The shared state that a trainer on this device updates. Fails if there is none.
+const Ref<ParameterState> &trained_values(const DataSource &source, uint32_t pair, const Device &device);
 // Loads one pair of the source into new buffers. This function drops the lock.
 Ref<ParameterState> load_onto(const Ref<Device> &device, const DataSource &source, uint32_t pair,
                               const WeightsSpec &spec);
+void require_shared_fit(const ParameterState &state, uint32_t pair, const WeightsSpec &spec);
 // The source's current values, for work in `commands` to copy. This function may drop the lock.
 Ref<ParameterState> shared_values(const DataSource &source, uint32_t pair, const WeightsSpec &spec,
                                   CommandBuffer &commands);

@@ -1,7 +1,7 @@
 // Makes images, matrices and vectors from the DLPack tensors of other libraries.
 #include "base/loans.h"
 #include "resources/dlpack_rules.h"
-#include "resources/image.h"
+#include "resources/image_transfer.h"
 #include "resources/matrix.h"
 #include "resources/strided.h"
 #include "runtime/external.h"
@@ -236,13 +236,10 @@ private:
     }
 
     Images images_over(const Native &buffer) const {
-        const mpsnn_image_descriptor d = image_descriptor();
-        std::vector<void *> made(count());
-        check(backend().images_wrap(buffer.get(), &d, made.size(), made.data()));
-        Images images;
-        for (Native &native : adopt_all(made))
-            images.push_back(std::make_shared<Image>(device_, std::move(native), d, nullptr));
-        return images;
+        mpsnn_image_descriptor d = image_descriptor();
+        d.number_of_images = count();
+        return Image::split(std::make_shared<Image>(
+            device_, make_native(backend().batch_wrap, buffer.get(), &d), d, nullptr));
     }
 
     Images shared_images() const {
@@ -255,11 +252,11 @@ private:
     Images copied_images() const {
         const uint64_t length = layout_.dense_bytes();
         if (!is_on_gpu_ && layout_.is_dense())
-            return Image::from_bytes(Owner(device_), image_descriptor(), first_, count());
-        if (!backend().images_wrap) {
+            return images_from_bytes(Owner(device_), image_descriptor(), first_, count());
+        if (!backend().batch_wrap) {
             std::vector<std::byte> staging(length);
             unlocked([&] { copy_on_host(first_, layout_, staging.data(), dense()); });
-            return Image::from_bytes(Owner(device_), image_descriptor(), staging.data(), count());
+            return images_from_bytes(Owner(device_), image_descriptor(), staging.data(), count());
         }
         // A private buffer has no host copy until its images need one.
         const auto buffer = Buffer::create(device_, length,

@@ -4,31 +4,16 @@
 #include "resources/texture.h"
 
 #include <cmath>
+#include <utility>
 
 namespace core {
 namespace {
-
-uint64_t bytes_of_one(const mpsnn_image_descriptor &d) {
-    return element_count(d.size) * mpsnn_element_bytes(d.format);
-}
 
 Ref<Image> create_image(const Owner &owner, const mpsnn_image_descriptor &descriptor) {
     Ref<ReadCount> read_count = owner.new_read_count();
     Native native =
         make_native(backend().image_create, owner.device->for_mps(), owner.native_commands(), &descriptor);
     return std::make_shared<Image>(owner.device, std::move(native), descriptor, std::move(read_count));
-}
-
-std::vector<Ref<Image>> create_batch(const Ref<Device> &device, const mpsnn_image_descriptor &descriptor,
-                                     const void *bytes, size_t count) {
-    std::vector<void *> made(count);
-    void *owner = device->for_mps();
-    check(unlocked([&] { return backend().images_create(owner, &descriptor, bytes, count, made.data()); }));
-    std::vector<Ref<Image>> images;
-    for (Native &native : adopt_all(made))
-        images.emplace_back(std::make_shared<Image>(device, std::move(native), descriptor, nullptr))
-            ->storage->written_by_cpu();
-    return images;
 }
 
 } // namespace
@@ -104,6 +89,10 @@ mpsnn_image_descriptor default_descriptor(const mpsnn_image_shape &shape) {
             MPSNN_TEXTURE_USAGE_SHADER_READ | MPSNN_TEXTURE_USAGE_SHADER_WRITE};
 }
 
+uint64_t bytes_of_one(const mpsnn_image_descriptor &d) {
+    return element_count(d.size) * mpsnn_element_bytes(d.format);
+}
+
 std::string describe(const mpsnn_size &size, uint32_t format) {
     static constexpr const char *names[] = {"NONE", "UNORM8", "UNORM16", "FLOAT16", "FLOAT32"};
     return text(size, " ", names[format]);
@@ -154,22 +143,17 @@ Images Image::create(const Owner &owner, mpsnn_image_descriptor d, size_t count,
     return images;
 }
 
-Images Image::from_bytes(const Owner &owner, const mpsnn_image_descriptor &d, const void *bytes,
-                         size_t count) {
-    const bool is_batch =
-        bytes && count > 0 && d.number_of_images == 1 && d.storage_mode != MPSNN_STORAGE_MODE_PRIVATE;
-    if (is_batch && backend().images_create)
-        return create_batch(owner.device, d, bytes, count);
-    std::vector<Ref<Image>> images;
-    for (const auto *next = static_cast<const std::byte *>(bytes); images.size() < count;) {
-        const Image &image = *images.emplace_back(create_image(owner, d));
-        for (mpsnn_box box{0, 0, 0, 0, d.size}; bytes && box.image < d.number_of_images;
-             box.image++, next += bytes_of_one(d)) {
-            image.require_cpu_access("an image made from bytes");
-            check(unlocked([&] { return backend().image_write(image.native.get(), &box, next); }));
-            image.storage->written_by_cpu();
-        }
-    }
+Images Image::split(const Ref<Image> &whole) {
+    mpsnn_image_descriptor d = whole->descriptor;
+    std::vector<void *> made(std::exchange(d.number_of_images, 1));
+    if (made.size() == 1)
+        return {whole};
+    check(backend().batch_split(whole->native.get(), made.size(), made.data()));
+    Images images;
+    for (Native &native : adopt_all(made))
+        whole->storage->add_part(
+            images.emplace_back(std::make_shared<Image>(whole->device, std::move(native), d, nullptr))
+                ->storage);
     return images;
 }
 
@@ -298,23 +282,6 @@ void Image::require_readable(CommandBuffer &commands, const char *name) const {
 } // namespace core
 
 using namespace core;
-
-mpsnn_status mpsnn_images_create(mpsnn_handle owner_handle, const mpsnn_image_descriptor *given,
-                                 const void *bytes, size_t length, mpsnn_image *handles, size_t count) {
-    return call("MPSImage", [&] {
-        const Owner owner(owner_handle);
-        const ErrorContext error_context(owner.commands ? "MPSTemporaryImage" : "MPSImage");
-        mpsnn_image_descriptor d = pointee(given, "image_descriptor");
-        d.storage_mode = storage_mode_for(owner, d.storage_mode);
-        require_array(handles, count, "images");
-        require_descriptor(d, *owner.device, count);
-        const uint64_t total = saturating_product({count, d.number_of_images, bytes_of_one(d)});
-        require(length == (bytes ? total : 0), "the data has ", length, " bytes; it must have ",
-                bytes ? total : 0);
-
-        publish_all(Image::from_bytes(owner, d, bytes, count), handles);
-    });
-}
 
 mpsnn_status mpsnn_image_view(mpsnn_image handle, uint64_t first_slice, uint64_t slice_count,
                               uint64_t channels, mpsnn_image *out) {

@@ -19,6 +19,7 @@ uint32_t storage_mode_for(const Owner &owner, uint32_t wanted);
 void require_descriptor(const mpsnn_image_descriptor &descriptor, const Device &device, size_t count);
 // A descriptor with Apple's defaults.
 mpsnn_image_descriptor default_descriptor(const mpsnn_image_shape &shape);
+uint64_t bytes_of_one(const mpsnn_image_descriptor &descriptor);
 std::string describe(const mpsnn_size &size, uint32_t format);
 
 class Image;
@@ -37,10 +38,8 @@ public:
     // Creates uninitialized images. A back end can allocate them faster if an encode is about to fill them.
     static Images create(const Owner &owner, mpsnn_image_descriptor descriptor, size_t count,
                          bool will_be_filled);
-    // Creates images from a checked descriptor. `bytes` has their dense values, or is null. It may drop the
-    // lock.
-    static Images from_bytes(const Owner &owner, const mpsnn_image_descriptor &descriptor, const void *bytes,
-                             size_t count);
+    // The single images of a whole batch; see batch.h.
+    static Images split(const Ref<Image> &whole);
     // Wraps an image that the back end created during one of its own calls.
     static Ref<Image> made_by_backend(const Owner &owner, Native object, uint64_t number_of_images = 1);
     // A view of slices that the caller has checked. Messages call the parent `name`.

@@ -1,6 +1,7 @@
 // Copies between the caller's memory and images, batches of images, or textures.
 #include "resources/image_transfer.h"
 
+#include "base/transpose.h"
 #include "resources/texture.h"
 
 #include "rules.h"
@@ -14,13 +15,29 @@ uint64_t stride(uint64_t given, uint64_t dense, const char *name, uint64_t count
     return std::max(given, dense);
 }
 
-template <class Body>
-void for_each_element(const HostLayout &a, Body copy) {
+// Copies an image between the caller's layout and the dense one. `packs` gives the direction.
+template <bool packs>
+void copy_image(const HostLayout &a, const std::byte *from, std::byte *to) {
+    const size_t pixels = a.size.width * a.size.height;
+    if (a.column == a.unit && a.row == a.size.width * a.unit && a.channel == pixels * a.unit)
+        return transpose(from, to, packs ? a.size.channels : pixels, packs ? pixels : a.size.channels,
+                         a.unit);
     size_t dense = 0;
     for (size_t y = 0; y < a.size.height; y++)
         for (size_t x = 0; x < a.size.width; x++)
-            for (size_t c = 0; c < a.size.channels; c++, dense += a.unit)
-                copy(y * a.row + x * a.column + c * a.channel, dense);
+            for (size_t c = 0; c < a.size.channels; c++, dense += a.unit) {
+                const size_t strided = y * a.row + x * a.column + c * a.channel;
+                memcpy(to + (packs ? dense : strided), from + (packs ? strided : dense), a.unit);
+            }
+}
+
+template <bool packs>
+void copy_images(const HostLayout &a, const void *from, void *to, size_t count) {
+    if (a.is_dense())
+        return (void)memcpy(to, from, count * a.dense_bytes());
+    for (size_t i = 0; i < count; i++)
+        copy_image<packs>(a, static_cast<const std::byte *>(from) + i * a.dense_bytes(),
+                          static_cast<std::byte *>(to) + i * a.dense_bytes());
 }
 
 // An mpsnn_image_part that has been checked against an image and a length.
@@ -40,8 +57,9 @@ struct ImageCopy {
         const uint64_t one_pixel =
             mpsnn_padded_channels(box.size.channels) * mpsnn_element_bytes(image.descriptor.format);
         const bool is_padded = box.size.width * box.size.height * images == 1 && length == one_pixel;
-        require(length == needed || ((has_strides || is_padded) && length > needed), "data_bytes has ",
-                length, " bytes; ", describe(box.size, image.descriptor.format), " takes ", needed);
+        if (length < needed || (length > needed && !has_strides && !is_padded))
+            fail(MPSNN_ERROR_VALUE, "data_bytes has ", length, " bytes; ",
+                 describe(box.size, image.descriptor.format), " takes ", needed);
     }
 
     static mpsnn_box box_of(const mpsnn_image_descriptor &d, const mpsnn_image_part &part) {
@@ -138,9 +156,20 @@ void read(Image &image, const mpsnn_image_part &part, void *bytes, size_t length
     });
 }
 
+Images create_filled(const Ref<Device> &device, const mpsnn_image_descriptor &descriptor, const void *bytes,
+                     size_t count) {
+    std::vector<void *> made(count);
+    void *owner = device->for_mps();
+    check(unlocked([&] { return backend().images_create(owner, &descriptor, bytes, count, made.data()); }));
+    Images images;
+    for (Native &native : adopt_all(made))
+        images.emplace_back(std::make_shared<Image>(device, std::move(native), descriptor, nullptr))
+            ->storage->written_by_cpu();
+    return images;
+}
+
 uint64_t dense_bytes(const Image &image) {
-    const mpsnn_image_descriptor &d = image.descriptor;
-    return element_count(d.size) * mpsnn_element_bytes(d.format) * d.number_of_images;
+    return bytes_of_one(image.descriptor) * image.descriptor.number_of_images;
 }
 
 // The layout of a region of a texture in the caller's memory, which is checked against its length.
@@ -175,25 +204,21 @@ uint64_t HostLayout::byte_length() const {
                            saturating_product({size.channels - 1, channel}), unit});
 }
 
-void HostLayout::pack(const void *strided, void *dense) const {
-    for_each_element(*this, [&](size_t from, size_t to) {
-        memcpy(static_cast<std::byte *>(dense) + to, static_cast<const std::byte *>(strided) + from, unit);
-    });
+void HostLayout::pack(const void *strided, void *dense, size_t images) const {
+    copy_images<true>(*this, strided, dense, images);
 }
 
-void HostLayout::unpack(const void *dense, void *strided) const {
-    for_each_element(*this, [&](size_t to, size_t from) {
-        memcpy(static_cast<std::byte *>(strided) + to, static_cast<const std::byte *>(dense) + from, unit);
-    });
+void HostLayout::unpack(const void *dense, void *strided, size_t images) const {
+    copy_images<false>(*this, dense, strided, images);
 }
 
 void require_alike(const Images &images) {
     const mpsnn_image_descriptor &first = images[0]->descriptor;
     for (size_t i = 0; i < images.size(); i++) {
         const mpsnn_image_descriptor &d = images[i]->descriptor;
-        require(d.size == first.size && d.format == first.format, "image ", i, " is ",
-                describe(d.size, d.format), "; it must be like the first, ",
-                describe(first.size, first.format));
+        if (!(d.size == first.size) || d.format != first.format)
+            fail(MPSNN_ERROR_VALUE, "image ", i, " is ", describe(d.size, d.format),
+                 "; it must be like the first, ", describe(first.size, first.format));
         require(d.number_of_images == first.number_of_images, "image ", i, " has number_of_images ",
                 d.number_of_images, "; it must have the first's, ", first.number_of_images);
         images[i]->require_cpu_access("an image");
@@ -201,22 +226,94 @@ void require_alike(const Images &images) {
     }
 }
 
-void read_images(const Images &images, std::byte *destination) {
+void read_images(const Images &images, std::byte *destination, uint32_t layout) {
     std::vector<Ref<Storage>> stale;
     for (const auto &image : images)
-        if (image->storage->is_stale() || image->storage->external)
+        if (image->storage->needs_fetch())
             stale.push_back(image->storage);
     Storage::fetch(stale);
     mpsnn_image_part part{};
+    part.layout = layout;
     part.images = images[0]->descriptor.number_of_images;
     const uint64_t each = dense_bytes(*images[0]);
     for (size_t i = 0; i < images.size(); i++)
         read(*images[i], part, destination + i * each, each, Copy::ReadAsRgba);
 }
 
+void read_whole_batch(Image &whole, uint32_t layout, std::byte *destination) {
+    const mpsnn_image_descriptor &d = whole.descriptor;
+    const HostLayout host_layout(d.size, mpsnn_element_bytes(d.format), layout);
+    const void *bytes = nullptr;
+    check(backend().batch_contents(whole.native.get(), &bytes));
+    whole.storage->copy_unlocked([&] { host_layout.unpack(bytes, destination, d.number_of_images); });
+}
+
+Ref<Image> create_whole_batch(const Ref<Device> &device, mpsnn_image_descriptor d, size_t count,
+                              const void *bytes, uint32_t layout) {
+    const struct Source {
+        HostLayout layout;
+        const std::byte *bytes;
+    } source{{d.size, mpsnn_element_bytes(d.format), layout}, static_cast<const std::byte *>(bytes)};
+    const mpsnn_batch_fill fill = [](const void *context, void *destination, size_t first, size_t images) {
+        const Source &from = *static_cast<const Source *>(context);
+        from.layout.pack(from.bytes + first * from.layout.dense_bytes(), destination, images);
+    };
+    d.number_of_images = count;
+    void *owner = device->for_mps();
+    Native native = unlocked(
+        [&] { return make_native(backend().batch_create, owner, &d, bytes ? fill : nullptr, &source); });
+    auto whole = std::make_shared<Image>(device, std::move(native), d, nullptr);
+    if (bytes)
+        whole->storage->written_by_cpu();
+    return whole;
+}
+
+Images images_from_bytes(const Owner &owner, const mpsnn_image_descriptor &d, const void *bytes, size_t count,
+                         uint32_t layout) {
+    const bool is_batch =
+        bytes && count > 0 && d.number_of_images == 1 && d.storage_mode != MPSNN_STORAGE_MODE_PRIVATE;
+    if (is_batch && backend().batch_create)
+        return Image::split(create_whole_batch(owner.device, d, count, bytes, layout));
+    std::vector<std::byte> staging;
+    if (const HostLayout given(d.size, mpsnn_element_bytes(d.format), layout); !given.is_dense()) {
+        staging.resize(count * given.dense_bytes());
+        unlocked([&] { given.pack(bytes, staging.data(), count); });
+        bytes = staging.data();
+    }
+    if (is_batch && backend().images_create)
+        return create_filled(owner.device, d, bytes, count);
+    const Images images = Image::create(owner, d, count, false);
+    const auto *next = static_cast<const std::byte *>(bytes);
+    for (const Ref<Image> &image : images)
+        for (mpsnn_box box{0, 0, 0, 0, d.size}; bytes && box.image < d.number_of_images;
+             box.image++, next += bytes_of_one(d)) {
+            image->require_cpu_access("an image made from bytes");
+            check(unlocked([&] { return backend().image_write(image->native.get(), &box, next); }));
+            image->storage->written_by_cpu();
+        }
+    return images;
+}
+
 } // namespace core
 
 using namespace core;
+
+mpsnn_status mpsnn_images_create(mpsnn_handle owner_handle, const mpsnn_image_descriptor *given,
+                                 const void *bytes, size_t length, mpsnn_image *handles, size_t count) {
+    return call("MPSImage", [&] {
+        const Owner owner(owner_handle);
+        const ErrorContext error_context(owner.commands ? "MPSTemporaryImage" : "MPSImage");
+        mpsnn_image_descriptor d = pointee(given, "image_descriptor");
+        d.storage_mode = storage_mode_for(owner, d.storage_mode);
+        require_array(handles, count, "images");
+        require_descriptor(d, *owner.device, count);
+        const uint64_t total = saturating_product({count, d.number_of_images, bytes_of_one(d)});
+        require(length == (bytes ? total : 0), "the data has ", length, " bytes; it must have ",
+                bytes ? total : 0);
+
+        publish_all(images_from_bytes(owner, d, bytes, count), handles);
+    });
+}
 
 mpsnn_status mpsnn_image_read(mpsnn_image image, const mpsnn_image_part *part, void *bytes, size_t length) {
     return call("MPSImage.read_bytes", [&] {

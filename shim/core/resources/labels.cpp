@@ -1,7 +1,7 @@
 // MPSCNNLossLabels: the targets of a loss, their weights, and the image that receives the loss.
 #include "formats.h"
+#include "resources/batch.h"
 #include "resources/image_transfer.h"
-#include "resources/state.h"
 #include "resources/texture.h"
 
 #include <algorithm>
@@ -31,7 +31,7 @@ mpsnn_labels_source checked_sizes(const mpsnn_size *loss_size, const mpsnn_size 
     if (weights)
         require(*weights == labels, "the weights are ", *weights, "; they must have the labels' size, ",
                 labels);
-    return {labels, loss, nullptr, nullptr, nullptr, nullptr};
+    return {labels, loss, nullptr, nullptr, nullptr, nullptr, nullptr};
 }
 
 // Computes Labels::min_normalized_channels.
@@ -53,8 +53,13 @@ uint64_t min_normalized_channels(const mpsnn_labels_source &source) {
     return used;
 }
 
-Ref<Labels> adopt_labels(const Ref<Device> &device, const mpsnn_labels_source &source,
-                         const mpsnn_labels_objects &made, Ref<Image> labels, Ref<Image> weights) {
+Ref<Labels> create_labels(const Ref<Device> &device, const mpsnn_labels_source &source, Ref<Image> labels,
+                          Ref<Image> weights, Ref<Image> loss = nullptr) {
+    mpsnn_labels_objects made{};
+    const auto create = [&, owner = device->for_mps()] {
+        return backend().labels_create(owner, &source, &made);
+    };
+    check(source.labels ? unlocked(create) : create()); // only copying values takes long
     const auto natives =
         adopt_all(std::array{made.state, made.loss_image, made.labels_image, made.weights_image});
     const auto image = [&](const Native &native) { return Image::made_by_backend(Owner(device), native); };
@@ -62,37 +67,19 @@ Ref<Labels> adopt_labels(const Ref<Device> &device, const mpsnn_labels_source &s
         (labels = image(natives[2]))->storage->written_by_cpu();
     if (source.weights)
         (weights = image(natives[3]))->storage->written_by_cpu();
-    auto state = std::make_shared<Labels>(natives[0], image(natives[1]), labels, weights);
+    auto state = std::make_shared<Labels>(natives[0], loss ? loss : image(natives[1]), labels, weights);
     if (source.labels && backend().labels_substitute)
         state->min_normalized_channels = min_normalized_channels(source);
     return state;
 }
 
-Ref<Labels> create_labels(const Ref<Device> &device, const mpsnn_labels_source &source, Ref<Image> labels,
-                          Ref<Image> weights) {
-    mpsnn_labels_objects made{};
-    const auto create = [&, owner = device->for_mps()] {
-        return backend().labels_create(owner, &source, &made);
-    };
-    check(source.labels ? unlocked(create) : create()); // only copying values takes long
-    return adopt_labels(device, source, made, std::move(labels), std::move(weights));
-}
-
-std::vector<Ref<Labels>> create_batch(const Ref<Device> &device,
-                                      const std::vector<mpsnn_labels_source> &sources) {
-    std::vector<Ref<Labels>> states(sources.size());
-    if (!backend().labels_create_batch || sources.empty()) {
-        for (size_t i = 0; i < sources.size(); i++)
-            states[i] = create_labels(device, sources[i], nullptr, nullptr);
-        return states;
-    }
-    std::vector<mpsnn_labels_objects> made(sources.size());
-    void *owner = device->for_mps();
-    check(unlocked(
-        [&] { return backend().labels_create_batch(owner, sources.data(), sources.size(), made.data()); }));
-    take_each(made.size(),
-              [&](size_t i) { states[i] = adopt_labels(device, sources[i], made[i], nullptr, nullptr); });
-    return states;
+// For a back end that has whole batches. `weights` may be null.
+Ref<Labels> join_images(const Ref<Image> &loss, const Ref<Image> &labels, const Ref<Image> &weights) {
+    mpsnn_labels_source source = checked_sizes(&loss->descriptor.size, labels->descriptor.size, nullptr);
+    source.labels_image = labels->native.get();
+    source.weights_image = weights ? weights->native.get() : nullptr;
+    source.loss_image = loss->native.get();
+    return create_labels(loss->device, source, labels, weights, loss);
 }
 
 // No header says whether a loss counts a read of its labels, so they hold a plain image over a temporary's
@@ -116,6 +103,36 @@ const float *dense_values(const mpsnn_loss_data &data, size_t image, std::vector
     return staging.data();
 }
 
+// Returns null if the count is 0.
+Ref<Batch> create_batch(mpsnn_device handle, const mpsnn_size *loss_size, const mpsnn_loss_data *labels,
+                        const mpsnn_loss_data *weights, size_t count) {
+    const auto device = find<Device>(handle, "device");
+    require_data(pointee(labels, "labels"), count, "labels");
+    if (weights)
+        require_data(*weights, count, "weights");
+    mpsnn_labels_source source = checked_sizes(loss_size, labels->size, weights ? &weights->size : nullptr);
+    if (count == 0)
+        return nullptr;
+    if (backend().batch_create) {
+        const auto whole = [&](const mpsnn_size &size, const mpsnn_loss_data *data) {
+            return create_whole_batch(device, default_descriptor({size, MPSNN_FORMAT_FLOAT32}), count,
+                                      data ? data->values : nullptr, data ? data->layout : 0);
+        };
+        return std::make_shared<Batch>(join_images(whole(source.loss_size, nullptr),
+                                                   whole(source.size, labels),
+                                                   weights ? whole(source.size, weights) : nullptr),
+                                       count);
+    }
+    Batch::Elements states;
+    std::vector<float> staging[2];
+    for (size_t i = 0; i < count; i++) {
+        source.labels = dense_values(*labels, i, staging[0]);
+        source.weights = weights ? dense_values(*weights, i, staging[1]) : nullptr;
+        states.push_back(create_labels(device, source, nullptr, nullptr));
+    }
+    return std::make_shared<Batch>(std::move(states));
+}
+
 } // namespace
 
 Labels::Labels(Native object, Ref<Image> its_loss, Ref<Image> its_labels, Ref<Image> its_weights)
@@ -124,6 +141,14 @@ Labels::Labels(Native object, Ref<Image> its_loss, Ref<Image> its_labels, Ref<Im
     parts = {loss, labels};
     if (weights)
         parts.push_back(weights);
+}
+
+std::vector<Ref<Labels>> Labels::split(const Images &losses) const {
+    const Images targets = Image::split(labels), factors = weights ? Image::split(weights) : Images();
+    std::vector<Ref<Labels>> states;
+    for (size_t i = 0; i < losses.size(); i++)
+        states.push_back(join_images(losses[i], targets[i], weights ? factors[i] : nullptr));
+    return states;
 }
 
 Value Labels::get(mpsnn_property property) {
@@ -167,19 +192,18 @@ mpsnn_status mpsnn_labels_create(mpsnn_device handle, const mpsnn_size *loss_siz
                                  const mpsnn_loss_data *labels, const mpsnn_loss_data *weights,
                                  mpsnn_state *states, size_t count) {
     return call("MPSCNNLossLabels", [&] {
-        const auto device = find<Device>(handle, "device");
         require_array(states, count, "states");
-        require_data(pointee(labels, "labels"), count, "labels");
-        if (weights)
-            require_data(*weights, count, "weights");
-        std::vector<mpsnn_labels_source> sources(
-            count, checked_sizes(loss_size, labels->size, weights ? &weights->size : nullptr));
-        std::vector<std::array<std::vector<float>, 2>> staging(count);
-        for (size_t i = 0; i < count; i++) {
-            sources[i].labels = dense_values(*labels, i, staging[i][0]);
-            sources[i].weights = weights ? dense_values(*weights, i, staging[i][1]) : nullptr;
-        }
-        publish_all(create_batch(device, sources), states);
+        if (const Ref<Batch> batch = create_batch(handle, loss_size, labels, weights, count))
+            publish_all(batch->elements(), states);
+    });
+}
+
+mpsnn_status mpsnn_labels_batch_create(mpsnn_device device, const mpsnn_size *loss_size,
+                                       const mpsnn_loss_data *labels, const mpsnn_loss_data *weights,
+                                       size_t count, mpsnn_batch *batch) {
+    return create("MPSCNNLossLabels", batch, [&] {
+        require_range(count, 1, UINT32_MAX, "count");
+        return create_batch(device, loss_size, labels, weights, count);
     });
 }
 

@@ -111,6 +111,12 @@ void Matrix::require_usable(const CommandBuffer &commands, const char *name) con
     buffer->require_usable(commands, name);
 }
 
+void Matrix::require_kind(uint32_t wanted, const char *name) const {
+    if (kind != wanted)
+        fail(MPSNN_ERROR_TYPE, name, " is an ", class_name, "; here it must be an ",
+             wanted == MPSNN_KIND_VECTOR ? "MPSVector" : "MPSMatrix");
+}
+
 void Matrix::require_type(uint32_t data_type, const char *name) const {
     if (descriptor.data_type != data_type)
         fail(MPSNN_ERROR_TYPE, name, " has data_type ", data_type_name(descriptor.data_type),

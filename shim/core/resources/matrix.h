@@ -21,6 +21,7 @@ public:
     std::vector<Ref<Storage>> storages() const override { return buffer->storages(); }
     uint64_t resource_size() const override { return buffer->length; }
     void require_usable(const CommandBuffer &commands, const char *name) const override;
+    void require_kind(uint32_t wanted, const char *name) const;
     void require_type(uint32_t data_type, const char *name) const;
     mpsnn_rows rows(uint64_t matrix = 0) const;
 

@@ -9,9 +9,7 @@ MatrixRegion::MatrixRegion(Ref<Matrix> whole, const ArgumentName &its_name)
 MatrixRegion::MatrixRegion(mpsnn_handle handle, uint32_t kind, const CommandBuffer &commands,
                            const ArgumentName &its_name)
     : MatrixRegion(find<Matrix>(handle, its_name.c_str()), its_name) {
-    if (matrix->kind != kind)
-        fail(MPSNN_ERROR_TYPE, name, " is an ", matrix->class_name, "; here it must be an ",
-             kind == MPSNN_KIND_VECTOR ? "MPSVector" : "MPSMatrix");
+    matrix->require_kind(kind, name.c_str());
     matrix->require_usable(commands, name.c_str());
 }
 

@@ -1,6 +1,7 @@
 // The properties and ABI functions that apply to every resource: read counts, synchronization and waits.
 #include "resources/resource.h"
 
+#include "resources/batch.h"
 #include "resources/native_objects.h"
 
 namespace core {
@@ -79,6 +80,12 @@ void Resource::require_metal_resource() const {
         fail(MPSNN_ERROR_TYPE, "resource is an ", class_name, "; it must be an MTLBuffer or an MTLTexture");
 }
 
+void count_reads(std::initializer_list<Resource *> few) {
+    for (auto each = few.begin(); each != few.end(); ++each)
+        if ((*each)->read_count && std::find(few.begin(), each, *each) == each)
+            (*each)->read_count->add(-1);
+}
+
 void count_reads(std::vector<Resource *> resources) {
     keep_distinct(resources);
     for (Resource *resource : resources)
@@ -92,7 +99,7 @@ using namespace core;
 
 mpsnn_status mpsnn_synchronize(mpsnn_command_buffer handle, const mpsnn_handle *handles, size_t count) {
     return call("synchronize", [&] {
-        const auto resources = find_all<Resource>(handles, count, "resource");
+        const auto resources = find_resources(handles, count);
         const std::string name =
             resources.empty() ? "synchronize" : text(resources[0]->class_name, ".synchronize");
         const ErrorContext error_context(name.c_str());
@@ -111,7 +118,7 @@ mpsnn_status mpsnn_synchronize(mpsnn_command_buffer handle, const mpsnn_handle *
 mpsnn_status mpsnn_wait_readable(const mpsnn_handle *handles, size_t count, double seconds) {
     return call("mpsnn_wait_readable", [&] {
         const Condition::Deadline deadline(seconds);
-        const auto resources = find_all<Resource>(handles, count, "resource");
+        const auto resources = find_resources(handles, count);
         const ErrorContext error_context(resources.empty() ? "" : resources[0]->class_name);
         for (const auto &resource : resources)
             resource->require_cpu_access("it");
@@ -122,9 +129,9 @@ mpsnn_status mpsnn_wait_readable(const mpsnn_handle *handles, size_t count, doub
 mpsnn_status mpsnn_add_read_count(const mpsnn_handle *handles, size_t count, int64_t amount,
                                   size_t *distinct) {
     return call("mpsnn_add_read_count", [&] {
-        auto resources = find_all<Resource>(handles, count, "resource");
+        auto resources = find_resources(handles, count, false);
         const ErrorContext error_context(resources.empty() ? "" : resources[0]->class_name);
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = 0; i < resources.size(); i++)
             if (resources[i]->read_count)
                 resources[i]->read_count->require_change(amount, ArgumentName("batch", i));
         keep_distinct(resources);

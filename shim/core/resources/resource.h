@@ -32,6 +32,7 @@ private:
 
 // Decrements the read count of each distinct temporary.
 void count_reads(std::vector<Resource *> resources);
+void count_reads(std::initializer_list<Resource *> few);
 
 class Buffer final : public Resource {
 public:

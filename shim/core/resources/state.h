@@ -80,6 +80,8 @@ public:
     Labels(Native object, Ref<Image> its_loss, Ref<Image> its_labels, Ref<Image> its_weights);
     Value get(mpsnn_property property) override;
     Native native_state() const override { return native; }
+    // The labels of each image of a whole batch, given its split loss images; see batch.h.
+    std::vector<Ref<Labels>> split(const Images &losses) const;
     // Fails unless a loss can compare the labels with a prediction of this size.
     void require_fit(CommandBuffer &commands, const mpsnn_size &prediction) const;
 

@@ -18,7 +18,7 @@ public:
 
     explicit CommandBufferWrapper(Ref<Object> wrapped)
         : Object(MPSNN_KIND_COMMAND_BUFFER, "MPSCommandBuffer"), inner_(std::move(wrapped)) {
-        const auto other = std::dynamic_pointer_cast<CommandBufferWrapper>(inner_);
+        const auto *other = as<CommandBufferWrapper>(inner_.get());
         root = other ? other->root
                      : std::make_shared<Ref<CommandBuffer>>(cast<CommandBuffer>(inner_, "command_buffer"));
         if (!other)
@@ -211,16 +211,26 @@ void CommandBuffer::prepare_commit() {
     transfers.encode_downloads(*this);
 }
 
-Native CommandBuffer::finish_commit(bool continues) {
+Native CommandBuffer::finish_commit(Submission::Next next) {
     transfers.did_commit(*this);
-    return Submission::commit(submission, Native(std::move(native)), early_parts.get(), continues);
+    return Submission::commit(submission, Native(std::move(native)), early_parts.get(), next);
 }
 
-void CommandBuffer::commit() {
+void CommandBuffer::commit(Submission::Next next) {
     prepare_commit();
     Submission::take_ticket(submission, *device);
     scope->end_all();
-    finish_commit(false);
+    finish_commit(next);
+}
+
+void CommandBuffer::commit_and_wait(double seconds) {
+    const Condition::Deadline deadline(seconds);
+    require_may_wait();
+    commit(Submission::Next::Wait);
+    submission->wait(Submission::Stage::HandlersDone, deadline);
+    submission->report_update_failure();
+    if (submission->outcome != MPSNN_OK)
+        fail(submission->outcome, submission->error);
 }
 
 Submission::Completion CommandBuffer::did_commit_externally() {
@@ -239,15 +249,15 @@ Ref<CommandBuffer> CommandBuffer::commit_and_continue() {
     next->scope = std::move(scope);
     next->allows_early_start = allows_early_start;
     const TemporaryScope::Busy busy(*next->scope); // the heap moves to the next buffer
-    next->native = finish_commit(true);
+    next->native = finish_commit(Submission::Next::Continue);
     if (!next->native)
         fail(MPSNN_ERROR_BACKEND, "the work was committed, but the device gave no buffer to continue with");
     return next;
 }
 
 Ref<CommandBuffer> find_root(mpsnn_handle handle) {
-    const Ref<Object> object = find_object(handle, "command_buffer");
-    const auto wrapper = std::dynamic_pointer_cast<CommandBufferWrapper>(object);
+    const Ref<Object> &object = object_behind(handle, "command_buffer");
+    const auto *wrapper = as<CommandBufferWrapper>(object.get());
     return wrapper ? *wrapper->root : cast<CommandBuffer>(object, "command_buffer");
 }
 
@@ -284,9 +294,11 @@ mpsnn_status mpsnn_command_buffer_create(mpsnn_queue queue, mpsnn_command_buffer
                   [&] { return CommandBuffer::create(find<Queue>(queue, "queue")); });
 }
 
-mpsnn_status mpsnn_command_buffer_wrap(mpsnn_command_buffer inner, mpsnn_command_buffer *commands) {
+mpsnn_status mpsnn_command_buffer_wrap(mpsnn_handle inner, mpsnn_command_buffer *commands) {
     return create("MPSCommandBuffer", commands, [&] {
-        return std::make_shared<CommandBufferWrapper>(find_object(inner, "command_buffer"));
+        const Ref<Object> given = find_object(inner, "command_buffer");
+        return std::make_shared<CommandBufferWrapper>(
+            given->kind == MPSNN_KIND_QUEUE ? CommandBuffer::create(cast<Queue>(given, "queue")) : given);
     });
 }
 
@@ -322,6 +334,10 @@ mpsnn_status mpsnn_command_buffer_wait(mpsnn_command_buffer commands, double sec
         root->submission->wait(Submission::Stage::HandlersDone, Condition::Deadline(seconds));
         root->submission->report_update_failure();
     });
+}
+
+mpsnn_status mpsnn_command_buffer_run(mpsnn_command_buffer commands, double seconds) {
+    return call("MTLCommandBuffer.commit", [&] { find_open_commands(commands)->commit_and_wait(seconds); });
 }
 
 mpsnn_status mpsnn_command_buffer_prefetch(mpsnn_command_buffer commands, uint64_t length) {

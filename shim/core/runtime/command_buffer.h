@@ -54,7 +54,9 @@ public:
     void require_consistent() const; // the part of that check that is about the encoded work
     // Refuses the commit until `is_written` holds. Use it when another open buffer first writes `name`.
     void commit_after(const char *name, std::function<bool(const Submission &)> is_written);
-    void commit();
+    void commit(Submission::Next next = Submission::Next::Unknown);
+    // Commits, waits for the work and its handlers, and fails if the work did.
+    void commit_and_wait(double seconds);
     // Commits the core's own work, waits for it, and fails if `what` did. Only an endless wait is
     // interrupted.
     void run(const char *what, double seconds = -1);
@@ -84,7 +86,7 @@ private:
     static Ref<CommandBuffer> create_at_once(const Ref<Queue> &queue);
     // The steps of a commit that may wait or fail. After a failure the buffer is still open.
     void prepare_commit();
-    Native finish_commit(bool continues);
+    Native finish_commit(Submission::Next next);
 };
 
 // The command buffer behind a handle, or the root of the MPSCommandBuffer behind it.

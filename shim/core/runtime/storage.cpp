@@ -13,7 +13,17 @@ void require_success(const Ref<Submission> &submission) {
 
 } // namespace
 
+void Storage::add_part(const Ref<Storage> &part) {
+    parts_.push_back(part);
+    part->writers_ = writers_;
+    part->stale_ = stale_;
+    part->latest_download_ = latest_download_;
+    part->cpu_wrote_ = cpu_wrote_;
+    part->declared_writes_ = declared_writes_;
+}
+
 void Storage::written_by(CommandBuffer &commands) {
+    for_each_part([&](Storage &part) { part.written_by(commands); });
     declared_writes_++;
     is_last_write_a_step_ = false;
     add_writer(commands);
@@ -97,7 +107,13 @@ void Storage::encode_downloads(CommandBuffer &commands, Kind kind, const std::ve
                                     natives.data(), natives.size()));
 }
 
+void Storage::prepare_commit_of_write() {
+    for_each_part([](Storage &part) { part.prepare_commit_of_write(); });
+    stale_.reserve(stale_.size() + 1);
+}
+
 void Storage::did_commit_write(const CommandBuffer &commands) {
+    for_each_part([&](Storage &part) { part.did_commit_write(commands); });
     if (shadow)
         shadow->will_write_device();
     forget_downloaded();
@@ -110,6 +126,7 @@ void Storage::did_commit_write(const CommandBuffer &commands) {
 }
 
 void Storage::did_commit_download(CommandBuffer &commands) {
+    for_each_part([&](Storage &part) { part.did_commit_download(commands); });
     latest_download_ = commands.submission;
     for (StaleWrites &each : stale_)
         if (each.is_covered_by(commands))
@@ -178,12 +195,14 @@ void Storage::wait_written(const std::vector<Ref<Storage>> &storages, const Cond
 
 void Storage::wait_readable(const std::vector<Ref<Storage>> &storages, const Condition::Deadline &deadline) {
     wait_written(storages, deadline);
+    if (std::none_of(storages.begin(), storages.end(), [](const auto &each) { return each->needs_fetch(); }))
+        return;
     download_external(storages, true);
     download(storages, ReadMode::Waiting, deadline);
 }
 
 void Storage::fetch() {
-    if (is_stale() || external)
+    if (needs_fetch())
         fetch({shared_from_this()});
 }
 
@@ -195,8 +214,8 @@ void Storage::fetch(const std::vector<Ref<Storage>> &storages) {
 void Storage::prepare_cpu_write(bool is_whole) {
     // Metal does not promise that a partial write preserves the data that only the device has. A download
     // of lent memory also puts the write after the other library's work.
-    if ((is_stale() || external) && std::all_of(stale_.begin(), stale_.end(),
-                                                [](const StaleWrites &each) { return each.last->has_run(); }))
+    if (needs_fetch() && std::all_of(stale_.begin(), stale_.end(),
+                                     [](const StaleWrites &each) { return each.last->has_run(); }))
         is_whole && !is_lent_ ? stale_.clear() : fetch();
     // A download in flight would undo the write.
     if (const Ref<Submission> download = latest_download_)

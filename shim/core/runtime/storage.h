@@ -30,6 +30,8 @@ public:
                                                                             : nullptr),
           kind_(kind) {}
 
+    // Makes a new storage a part of this one. It starts in this one's state, and follows its open work.
+    void add_part(const Ref<Storage> &part);
     void written_by(CommandBuffer &commands);
     void add_writer(CommandBuffer &commands); // the same for work that only may write it
     void written_by_cpu();
@@ -57,6 +59,7 @@ public:
     static void wait_readable(const std::vector<Ref<Storage>> &storages, const Condition::Deadline &deadline);
     // Whether the host copy lacks a committed write.
     bool is_stale();
+    bool needs_fetch() { return is_stale() || external; }
     // The functions below may drop the lock. fetch() downloads the results of the work that has run.
     void fetch();
     static void fetch(const std::vector<Ref<Storage>> &storages);
@@ -97,6 +100,13 @@ private:
 
     void forget_downloaded();
     bool needs_download(const CommandBuffer &commands);
+    void prepare_commit_of_write();
+    template <class Visit>
+    void for_each_part(const Visit &visit) {
+        for (const std::weak_ptr<Storage> &each : parts_)
+            if (const Ref<Storage> part = each.lock())
+                visit(*part);
+    }
     static void encode_downloads(CommandBuffer &commands, Kind kind, const std::vector<void *> &natives);
     void download_now(CommandBuffer &commands);
     void did_commit_write(const CommandBuffer &commands);
@@ -112,6 +122,7 @@ private:
     uint64_t declared_writes_ = 0, assumed_writes_ = 0;
     std::vector<StaleWrites> stale_;
     Ref<Submission> latest_download_;
+    std::vector<std::weak_ptr<Storage>> parts_; // the images of a whole batch that has been split
 };
 
 } // namespace core

@@ -90,12 +90,16 @@ std::unique_lock<std::mutex> Condition::lock() {
     return held;
 }
 
+void require_may_wait() {
+    require_state(!in_handler,
+                  "this would wait inside a completion handler; use an inbox, and wait on your own thread");
+}
+
 void Condition::wait(const Deadline &deadline, const std::function<bool()> &ready,
                      const std::function<void(const Deadline &)> &prepare) {
     if (with_mutex([&] { return ready(); }))
         return;
-    require_state(!in_handler,
-                  "this would wait inside a completion handler; use an inbox, and wait on your own thread");
+    require_may_wait();
     const Unlocked scope;
     resume_inherited_work();
     for (;; check_interrupts()) {
@@ -152,7 +156,11 @@ void CommitPause::await_end() {
         pause_ended.wait(Condition::Deadline(-1), [] { return !globals.is_paused; });
 }
 
-Submission::Submission(Ref<QueueCounters> counters) : counters_(std::move(counters)) { counters_->open++; }
+Submission::Submission(Ref<QueueCounters> counters) : counters_(std::move(counters)) {
+    constexpr size_t usual_kept = 32;
+    kept.reserve(usual_kept);
+    counters_->open++;
+}
 
 Submission::~Submission() { discard(); }
 
@@ -226,20 +234,23 @@ Submission::Completion Submission::mark_committed(EarlyParts *parts) {
                  : Completion{complete, ticket_};
 }
 
-Native Submission::commit(const Ref<Submission> &self, const Native &commands, EarlyParts *parts,
-                          bool continues) {
+Native Submission::commit(const Ref<Submission> &self, const Native &commands, EarlyParts *parts, Next next) {
     const auto [completion, context] = self->mark_committed(parts);
-    void *next = nullptr;
+    const bool is_awaited =
+        next == Next::Wait && self->may_run_on_caller_ && backend().commands_commit_awaited;
+    void *following = nullptr;
     const Unlocked scope;
     const mpsnn_status status =
-        backend().commands_commit(commands.get(), completion, context, continues ? &next : nullptr);
+        is_awaited ? backend().commands_commit_awaited(commands.get(), completion, context)
+                   : backend().commands_commit(commands.get(), completion, context,
+                                               next == Next::Continue ? &following : nullptr);
     if (status != MPSNN_OK) {
         char message[1024]; // not allocated, because a failure here would leave the buffer unfinished forever
         std::snprintf(message, sizeof message, "%s", backend().last_error());
         completion(context, status, message, 0, 0);
         fail(status, message);
     }
-    return adopt(next);
+    return adopt(following);
 }
 
 void Submission::complete(void *ticket, mpsnn_status status, const char *message, double start, double end) {

@@ -51,6 +51,9 @@ private:
     uint64_t forks_; // the number of forks that had led to this process when `changed_` was constructed
 };
 
+// Fails inside a completion handler.
+void require_may_wait();
+
 // Lets a completion handler wait for the device if it runs on the core's handler thread. That cannot
 // deadlock, because the device never waits for that thread.
 class DeviceWait {
@@ -91,6 +94,7 @@ struct QueueCounters {
 class Submission {
 public:
     enum class Stage { Open, Discarded, Committed, Finished, HandlersDone };
+    enum class Next { Unknown, Wait, Continue }; // what the thread that commits does next
 
     struct Completion {
         mpsnn_completion function;
@@ -120,10 +124,9 @@ public:
     // Registers the submission under a ticket, the id by which the back end reports its completion. This can
     // fail, so a commit does it before changing anything.
     static void take_ticket(const Ref<Submission> &self, const Device &device);
-    // Call take_ticket() first. If `continues`, returns the back end's next command buffer. `parts` may be
-    // null.
-    static Native commit(const Ref<Submission> &self, const Native &commands, EarlyParts *parts,
-                         bool continues);
+    // Call take_ticket() first. With Next::Continue, returns the back end's next command buffer. `parts` may
+    // be null.
+    static Native commit(const Ref<Submission> &self, const Native &commands, EarlyParts *parts, Next next);
     // The part of commit() that also serves a commit by external code.
     Completion mark_committed(EarlyParts *parts);
 

@@ -25,7 +25,7 @@ bool Transfers::upload_changes(const CommandBuffer &commands) {
 
 void Transfers::encode_downloads(CommandBuffer &commands) {
     for (const auto &storage : written_) {
-        storage->stale_.reserve(storage->stale_.size() + 1);
+        storage->prepare_commit_of_write();
         if (storage->shadow && storage->shadow->is_mapped())
             request_download(storage);
     }
@@ -57,7 +57,7 @@ void Transfers::download_now(CommandBuffer &commands) {
 std::vector<Ref<Storage>> Transfers::skip_downloads() {
     std::vector<Ref<Storage>> mapped;
     for (const auto &storage : written_) {
-        storage->stale_.reserve(storage->stale_.size() + 1);
+        storage->prepare_commit_of_write();
         if (storage->shadow && storage->shadow->is_mapped())
             mapped.push_back(storage);
     }

@@ -1,5 +1,5 @@
 // Builds an optimizer's gradient from steps of plain gradient descent, each of which at most clips.
-#include "matrix/prepared_gradient.h"
+#include "training/prepared_gradient.h"
 
 #include "resources/span_ops.h"
 
