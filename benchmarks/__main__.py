@@ -139,7 +139,7 @@ def main() -> None:
     elif part == "wide":
         results |= wide.run(device, cases, threads, seconds, options.compile)
     elif part == "sweep":
-        results |= sweep.run(device, cases, threads, seconds, copies=options.numpy)
+        results |= sweep.run(device, cases, threads, seconds, with_numpy=options.numpy)
     elif is_metal:
         results |= gpu.run_metal(device, cases, seconds)
     else:

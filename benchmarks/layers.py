@@ -41,15 +41,15 @@ class LayerShape(NamedTuple):
 class LayerBenchmark:
     """The base of Inference and Training: random data, the forward node, and its data source if it has one.
 
-    As inside a network, the source and the result stay on the device. With `copies`, each step copies them from and to
-    NumPy.
+    As inside a network, the source and the result stay on the device. With `with_numpy`, each step is a
+    graph.run() from NumPy arrays to new NumPy arrays.
     """
 
     source: Any = None  # a layer of pympsnn.layers, if the node has weights
 
-    def __init__(self, device: mps.MTLDevice, shape: LayerShape, *, copies: bool) -> None:
+    def __init__(self, device: mps.MTLDevice, shape: LayerShape, *, with_numpy: bool) -> None:
         self.device, self.queue, self.shape = device, device.new_command_queue(), shape
-        self.copies, self._batches = copies, dict[int, mps.MPSImageBatch]()
+        self.with_numpy, self._batches = with_numpy, list[mps.MPSImageBatch]()
         self.rng = np.random.default_rng(0)
         self.x = self._images(shape.side, shape.inputs)
         self.node = self._make_node(mps.MPSNNImageNode("x"))
@@ -62,13 +62,16 @@ class LayerBenchmark:
             return [self.source.gamma(), self.source.beta()]
         return [self.source.weights().reshape(self.shape.weights_shape), self.source.bias_terms()]
 
-    def _batch(self, array: Floats) -> mps.MPSImageBatch:
-        if self.copies or id(array) not in self._batches:
-            self._batches[id(array)] = mps.MPSImageBatch.from_numpy(self.device, array)
-        return self._batches[id(array)]
-
-    def _results(self, *batches: Any) -> list[Any]:
-        return [np.asarray(batch) if self.copies else batch for batch in batches]
+    def _run(self, graph: mps.MPSNNGraph, arrays: list[Floats]) -> list[Any]:
+        if self.with_numpy:
+            results = graph.run(*arrays)
+            return [*results] if isinstance(results, tuple) else [results]
+        self._batches = self._batches or [mps.MPSImageBatch.from_numpy(self.device, each) for each in arrays]
+        further: list[mps.MPSImageBatch] = []
+        with mps.MPSCommandBuffer(self.queue) as commands:
+            commands.allow_early_start()
+            result = graph.encode_batch(commands, self._batches, None, further)
+        return [result, *further]
 
     def _images(self, side: int, channels: int) -> Floats:
         values = self.rng.standard_normal((self.shape.batch, side, side, channels), np.float32)
@@ -114,22 +117,18 @@ class LayerBenchmark:
 
 
 class Inference(LayerBenchmark):
-    def __init__(self, device: mps.MTLDevice, shape: LayerShape, *, copies: bool) -> None:
-        super().__init__(device, shape, copies=copies)
+    def __init__(self, device: mps.MTLDevice, shape: LayerShape, *, with_numpy: bool) -> None:
+        super().__init__(device, shape, with_numpy=with_numpy)
         self.graph = mps.MPSNNGraph(device, self.node.result_image)
         self.graph.format = Format.FLOAT32
 
     def step(self) -> list[Any]:
-        images = self._batch(self.x)
-        with mps.MPSCommandBuffer(self.queue) as commands:
-            commands.allow_early_start()
-            result = self.graph.encode_batch(commands, [images])
-        return self._results(result)
+        return self._run(self.graph, [self.x])
 
 
 class Training(LayerBenchmark):
-    def __init__(self, device: mps.MTLDevice, shape: LayerShape, *, copies: bool) -> None:
-        super().__init__(device, shape, copies=copies)
+    def __init__(self, device: mps.MTLDevice, shape: LayerShape, *, with_numpy: bool) -> None:
+        super().__init__(device, shape, with_numpy=with_numpy)
         self.output_gradient = self._images(shape.result_side, shape.outputs)
         gradient = self.node.gradient_filter(mps.MPSNNImageNode("dy")).result_image
         gradient.image_allocator = mps.MPSImage.default_allocator()
@@ -139,9 +138,4 @@ class Training(LayerBenchmark):
 
     def step(self) -> list[Any]:
         """Returns the result and the source's gradient. Both are outputs, so the engine cannot skip either."""
-        images = [self._batch(array) for array in self.arrays]
-        gradients: list[mps.MPSImageBatch] = []
-        with mps.MPSCommandBuffer(self.queue) as commands:
-            commands.allow_early_start()
-            result = self.graph.encode_batch(commands, images, None, gradients)
-        return self._results(result, gradients[0])
+        return self._run(self.graph, self.arrays)

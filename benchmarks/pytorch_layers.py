@@ -18,7 +18,7 @@ class TorchLayer:
 
     def __init__(self, ours: layers.LayerBenchmark, layout: Any) -> None:
         self.shape, self.x, self.layout = ours.shape, ours.x, layout
-        self.copies, self._tensors = ours.copies, dict[int, Any]()
+        self.with_numpy, self._tensors = ours.with_numpy, dict[int, Any]()
         self.output_gradient = ours.output_gradient if isinstance(ours, layers.Training) else None
         self.parameters = [self.arrange(values).requires_grad_() for values in ours.parameters()]
         if self.shape.kind == "batch norm":
@@ -36,7 +36,7 @@ class TorchLayer:
         return values.clone(memory_format=self.layout)
 
     def tensor(self, pixels: Floats) -> Any:
-        if self.copies or id(pixels) not in self._tensors:
+        if self.with_numpy or id(pixels) not in self._tensors:
             is_flat = self.shape.kind == "fully connected"
             self._tensors[id(pixels)] = torch.from_numpy(pixels).flatten(1) if is_flat else images(pixels, self.layout)
         return self._tensors[id(pixels)]

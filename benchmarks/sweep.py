@@ -59,11 +59,11 @@ CASES = [f"{name}/{mode}" for name in SHAPES for mode in ("forward", "training")
 Ours = layers.Inference | layers.Training | recurrent.Inference | recurrent.Training
 
 
-def make_ours(device: mps.MTLDevice, case: str, *, copies: bool = False) -> Ours:
+def make_ours(device: mps.MTLDevice, case: str, *, with_numpy: bool = False) -> Ours:
     name, mode = case.split("/")
     shape, is_training = SHAPES[name], mode == "training"
     if isinstance(shape, LayerShape):
-        return (layers.Training if is_training else layers.Inference)(device, shape, copies=copies)
+        return (layers.Training if is_training else layers.Inference)(device, shape, with_numpy=with_numpy)
     return (recurrent.Training if is_training else recurrent.Inference)(device, shape)
 
 
@@ -79,15 +79,15 @@ def peer_settings(ours: Ours, threads: int) -> PeerSteps:
 
 
 def run(
-    device: mps.MTLDevice, cases: list[str], threads: int, seconds: float, *, copies: bool = False
+    device: mps.MTLDevice, cases: list[str], threads: int, seconds: float, *, with_numpy: bool = False
 ) -> dict[str, Any]:
     print(f"{'case':<31}{'pympsnn, ms':>22}{'PyTorch, ms':>22}{'speed-up':>22}  PyTorch's setting")
     rows, ratios = {}, {}
     for case in cases:
-        ours = make_ours(device, case, copies=copies)
+        ours = make_ours(device, case, with_numpy=with_numpy)
         result = compare(ours.step, peer_settings(ours, threads), seconds, TURNS)
         rows[case], ratios[case] = record(result), result.ratio.median
         print(f"{case:<31}{result.ours!s:>22}{result.theirs!s:>22}{result.ratio!s:>22}  {result.setting}", flush=True)
     slowest, mean = min(ratios, key=ratios.__getitem__), statistics.geometric_mean(ratios.values())
     print(f"The lowest speed-up is {ratios[slowest]:.2f}x, for {slowest}, and the geometric mean is {mean:.2f}x.")
-    return {"sweep": rows, "with_numpy": copies, "lowest": ratios[slowest], "geometric_mean": mean}
+    return {"sweep": rows, "with_numpy": with_numpy, "lowest": ratios[slowest], "geometric_mean": mean}

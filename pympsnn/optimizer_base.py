@@ -1,6 +1,5 @@
 """The optimizers' descriptor and base class, which picks the overload of encode() that a call means."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self, overload
 
@@ -23,7 +22,6 @@ _MOMENT_FIELDS = ("momentum", "velocity", "maximum_velocity")  # of mpsnn_moment
 # A training loop makes the same few calls again and again. The key is their keywords and their arguments' classes.
 _calls: "dict[tuple[object, ...], _Call]" = {}
 _MAX_CALLS = 256
-_handle = operator.attrgetter("_handle")
 
 
 class MPSNNOptimizerDescriptor(Descriptor):
@@ -186,9 +184,9 @@ class MPSNNOptimizer(MPSKernel):
     def _settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in (*MPSNNOptimizerDescriptor()._values, *self._own_settings)}
 
-    def _encode(self, command_buffer: object, args: Sequence[object], kwargs: dict[str, object]) -> None:
+    def _encode(self, command_buffer: Any, args: Sequence[object], kwargs: dict[str, object]) -> None:
         given: Any = (*args, *kwargs.values()) if kwargs else args
-        key = (type(self), type(command_buffer), *kwargs, *map(type, given))
+        key = (type(self), type(command_buffer), *map(type, given), *kwargs)
         if (call := _calls.get(key)) is None:
             call = _checked_call(type(self), args, kwargs)
             commands_handle(f"{type(self).__name__}.encode", command_buffer)
@@ -200,10 +198,23 @@ class MPSNNOptimizer(MPSKernel):
         # The classes are known to fit. Only the entries of a list may not, and then the C library refuses them.
         try:
             for place, field in places:
-                moments[field] = ([*map(_handle, given[place])] or None) if takes_pairs else (given[place]._handle,)
-            operands = given[gradient]._handle, given[values]._handle, [moments], given[result]._handle
-            status = lib.mpsnn_optimizer_encode(self._handle, _handle(command_buffer), *operands)
-        except (AttributeError, TypeError, IndexError):
+                each = given[place]
+                if not takes_pairs:
+                    moments[field] = (each._handle,)
+                elif len(each) == 1:
+                    moments[field] = (each[0]._handle,)
+                else:
+                    weights, biases = each
+                    moments[field] = weights._handle, biases._handle
+            status = lib.mpsnn_optimizer_encode(
+                self._handle,
+                command_buffer._handle,
+                given[gradient]._handle,
+                given[values]._handle,
+                (moments,),
+                given[result]._handle,
+            )
+        except (AttributeError, TypeError, ValueError):
             _checked_call(type(self), args, kwargs)
             raise
         if status:

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar, cast, overload
 import numpy as np
 
 from .._ffi.arguments import Array, instance, integer, items, wrong_type
-from .._ffi.library import check, ffi, lib, wait
+from .._ffi.library import POLL_INTERVAL, check, exception_of, ffi, lib, wait
 from .._ffi.members import AppleObject
-from .._ffi.object import borrow, classes, device_handle, get_tuple, get_uint, handle_of, new_reference
+from .._ffi.object import borrow, classes, device_handle, get_tuple, get_uint, handle_of, reference_to
 from .._metal.commands import MTLCommandBuffer
 from .._metal.device import MTLDevice
 from .._metal.resource import as_array
@@ -116,6 +116,7 @@ class MPSImageBatch(Batch[MPSImage], DLPackArray):
 
     _element = "MPSImage"
     _dlpack_flags = lib.MPSNN_DLPACK_BATCH
+    _form: Any = None  # the shape and the dtype of numpy(), if they are known without asking
 
     @classmethod
     def from_numpy(cls, device: MTLDevice, values: Array) -> Self:
@@ -126,8 +127,10 @@ class MPSImageBatch(Batch[MPSImage], DLPackArray):
         """
         where = "MPSImageBatch.from_numpy"
         kind, memory, length = c_array(where, "values", values)
-        owner = device_handle(where, device)
-        return cls._of(new_reference(lib.mpsnn_image_batch_create, owner, kind, memory, length), kind.count)
+        owner, reference = device_handle(where, device), reference_to(0)
+        if status := lib.mpsnn_image_batch_create(owner, kind, memory, length, reference):
+            raise exception_of(status)
+        return cls._of(reference, kind.count)
 
     @classmethod
     def from_dlpack(cls, device: MTLDevice, tensor: object, *, copy: bool | None = None) -> Self:
@@ -139,14 +142,16 @@ class MPSImageBatch(Batch[MPSImage], DLPackArray):
             raise MPSValueError(f"MPSImageBatch.{member}: the batch is empty; it needs an image to give the shape")
         return self._handles
 
-    def _native_shape_and_dtype(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
-        _, *shape, format = get_tuple(self._batch, lib.MPSNN_PROPERTY_SHAPE, 6)
-        return tuple(shape[shape[0] == 1 :]), DTYPES[format]
+    def _native_form(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        fields: Any = get_tuple(self._batch, lib.MPSNN_PROPERTY_SHAPE, 6)
+        count, *shape, format = fields
+        return (count, *shape[shape[0] == 1 :]), DTYPES[format]
 
     @cached_property
     def _shape_and_dtype(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
         if self._batch:
-            return self._native_shape_and_dtype()
+            shape, dtype = self._native_form()
+            return shape[1:], dtype
         first, *others = map(shape_and_dtype, self._array_handles("shape"))
         for i, (shape, dtype) in enumerate(others, 1):
             if (shape, dtype) != first:
@@ -170,9 +175,10 @@ class MPSImageBatch(Batch[MPSImage], DLPackArray):
         """Return an NHWC copy in the images' own dtype. Waits for the work that writes the images."""
         if not self._batch:
             return read_images(self._array_handles("numpy"))
-        shape, dtype = self._native_shape_and_dtype()
-        values = np.empty((self._count, *shape), dtype)
-        wait(lib.mpsnn_image_batch_read, self._batch, ffi.from_buffer(values), values.nbytes)
+        values = np.empty(*(self._form or self._native_form()))
+        memory = self._batch, ffi.from_buffer(values), values.nbytes
+        if status := lib.mpsnn_image_batch_read(*memory, POLL_INTERVAL):
+            wait(lib.mpsnn_image_batch_read, *memory) if status == lib.MPSNN_ERROR_TIMEOUT else check(status)
         return values
 
     __array__ = as_array

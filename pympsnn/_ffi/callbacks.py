@@ -28,15 +28,19 @@ def context_of(receiver: object) -> Any:
     return context
 
 
+def receiver_of(context: Any, what: str) -> Any:
+    if (entry := _receivers.get(context)) is None or (receiver := entry()) is None:
+        raise MPSStateError(
+            f"{what} has been collected; keep the Python node, graph or kernel while you use its handle"
+        )
+    return receiver
+
+
 def route_callback(function: str, what: str, method: str, *args: object) -> None:
     """Make a C callback that tools/emit_cffi.py declares call `method` on the receiver of its context."""
 
     def call(context: Any, *arguments: object) -> int:
-        if (entry := _receivers.get(context)) is None or (receiver := entry()) is None:
-            raise MPSStateError(
-                f"{what} has been collected; keep the Python node, graph or kernel while you use its handle"
-            )
-        getattr(receiver, method)(*args, *arguments)
+        getattr(receiver_of(context, what), method)(*args, *arguments)
         return 0
 
     define_callback(function, call)

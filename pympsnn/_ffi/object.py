@@ -208,10 +208,14 @@ def optional_handle(where: str, name: str, value: object, class_name: str) -> in
 
 
 def commands_handle(where: str, command_buffer: object) -> int:
+    if isinstance(command_buffer, classes["MTLCommandBuffer"]):  # saves a call in every encode
+        return command_buffer._handle
     return handle_of(where, "command_buffer", command_buffer, "MTLCommandBuffer")
 
 
 def device_handle(where: str, device: object) -> int:
+    if isinstance(device, classes["MTLDevice"]):
+        return device._handle
     return handle_of(where, "device", device, "MTLDevice")
 
 

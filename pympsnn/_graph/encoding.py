@@ -249,7 +249,7 @@ class Encodes(NativeObject):
         shapes = ffi.new("mpsnn_image_shape[]", count)
         given = [each.shape for each in sources]
         check(lib.mpsnn_graph_result_shapes(self._handle, given, len(given), shapes, count, [0]))
-        found = [
+        found: list[_ResultType] = [
             ((sources[0].count, each.size.height, each.size.width, each.size.channels), DTYPES[each.format])
             for each in shapes
         ]

@@ -167,7 +167,7 @@ class MTLCommandBuffer(MetalObject):
     ) -> None:
         try:
             if kind is None and self._plain_root():
-                self.__dict__["_commit_index"] = min(self._commit_index, _completion.next_commit_index())
+                self.__dict__.setdefault("_commit_index", _completion.next_commit_index())
                 if not lib.mpsnn_command_buffer_run(self._handle, POLL_INTERVAL):
                     return
             # After any failure above, the steps below take up the wait or find the error.
@@ -204,7 +204,7 @@ class MPSCommandBuffer(MTLCommandBuffer):
 
     # Earlier root buffers that still have something to report, and then the current root. Nested wrappers share it.
     # It is empty until something asks for the root, since most steps never need that wrapper.
-    _roots: list[MTLCommandBuffer]
+    _roots: Any = ()
 
     @overload
     def __init__(self, command_queue: MTLCommandQueue) -> None: ...
@@ -215,13 +215,13 @@ class MPSCommandBuffer(MTLCommandBuffer):
 
         Mirrors ``commandBufferFromCommandQueue:``, ``commandBufferWithCommandBuffer:`` and ``initWithCommandBuffer:``.
         """
-        if len(args) == 1 and not kwargs and type(args[0]) is MTLCommandQueue:
-            inner: Any = args[0]
-        else:
+        inner: Any
+        if kwargs or len(args) != 1 or type(inner := args[0]) is not MTLCommandQueue:
             wraps = kwargs.get("command_buffer") is not None or (args and isinstance(args[0], MTLCommandBuffer))
             name, kind = ("command_buffer", MTLCommandBuffer) if wraps else ("command_queue", MTLCommandQueue)
             inner = instance(self._name, name, bind(self._name, args, (name,), kwargs)[name], kind)
-        self.__dict__.setdefault("_roots", inner._root_buffers() if isinstance(inner, MTLCommandBuffer) else [])
+            if isinstance(inner, MTLCommandBuffer):
+                self.__dict__.setdefault("_roots", inner._root_buffers())
         self._create(lib.mpsnn_command_buffer_wrap, inner._handle)
 
     @classmethod
@@ -232,25 +232,20 @@ class MPSCommandBuffer(MTLCommandBuffer):
     command_buffer: Property[MTLCommandBuffer] = _RootProperty(None, "The wrapped buffer, which may be a wrapper too.")
     root_command_buffer: Property[MTLCommandBuffer] = _RootProperty(None, "The Metal buffer that receives encodes.")
 
-    def _attach(self, handle: int) -> None:
-        super()._attach(handle)
-        if "_roots" not in self.__dict__:  # the object was created through the C ABI
-            self._roots = []
-            _ = self._root
-
     @property
     def _root(self) -> MTLCommandBuffer:
         root: MTLCommandBuffer = get_object(self._handle, lib.MPSNN_PROPERTY_ROOT_COMMAND_BUFFER, MTLCommandBuffer)
         if not self._roots:
-            root._commit_index = min(root._commit_index, self._commit_index)
-        if root not in self._roots:
+            root._commit_index, self._roots = min(root._commit_index, self._commit_index), [root]
+        elif root not in self._roots:
             self._roots[:] = [*(old for old in self._roots if old._needs_wait), root]
         return root
 
     def _root_buffers(self) -> list[MTLCommandBuffer]:
         if not self._roots:
             _ = self._root
-        return self._roots
+        roots: list[MTLCommandBuffer] = self._roots
+        return roots
 
     def _plain_root(self) -> MTLCommandBuffer | None:
         return None if self._roots or _completion.has_handlers() else self

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._ffi.arguments import Bytes, fill_floats, floats, instance, is_untyped, leading, member, memory
-from .._ffi.callbacks import context_of, overrides, route_callback
-from .._ffi.library import ffi, lib
-from .._ffi.object import NativeObject, borrow, class_of, keep, lent
+from .._ffi.callbacks import context_of, overrides, receiver_of, route_callback
+from .._ffi.library import define_callback, ffi, lib
+from .._ffi.object import borrow, class_of, keep, lent
 from .._ffi.protocols import UserProtocol, answer, missing
 from .._metal.commands import MTLCommandBuffer
 from ..enums import MPSCNNConvolutionWeightsLayout, MPSCNNWeightsQuantizationType, MPSDataType
@@ -176,6 +176,9 @@ def fill_weights(where: str, struct: Any, descriptor: MPSCNNConvolutionDescripto
     return slopes, fill_weight_arrays(where, struct, arrays), descriptor._fill_normalization(struct)
 
 
+_RAW = object()  # in place of lent wrappers, for a receiver that takes handles
+
+
 class update_callback:
     """For users of the C ABI: `struct` is an mpsnn_data_source_callbacks whose update calls a Python function.
 
@@ -184,22 +187,17 @@ class update_callback:
     """
 
     def __init__(self, function: Callable[[int, int, int], int]) -> None:
-        self._function = function
+        self._function, self._lent = function, _RAW
         self.struct = ffi.new(
             "mpsnn_data_source_callbacks *", {"context": context_of(self), "update": lib.pympsnn_update}
         )
-
-    def _update(self, commands: int, gradient: int, source: int, result: Any) -> None:
-        result[0] = self._function(commands, gradient, source)
 
 
 class ConvolutionBridge(SourceBridge):
     """The bridge to an MPSCNNConvolutionDataSource."""
 
-    _gradient_class: type[NativeObject] | None = None
-
     def __init__(self, source: MPSCNNConvolutionDataSource, *, is_binary: bool = False) -> None:
-        self._is_binary = is_binary
+        self._is_binary, self._lent = is_binary, None
         callbacks = {"load": lib.pympsnn_load}
         # Only overridden updates are registered, so that a frozen layer's weight gradient is never computed.
         for method in ("update", "update_on_cpu"):
@@ -249,26 +247,35 @@ class ConvolutionBridge(SourceBridge):
         method = _TABLES.get(kind)
         return method and fill_floats(where, f"{method}()", leading(answer(source, method), 4 * count), struct.table)
 
-    def _update(self, commands: int, gradient: int, source: int, result: Any) -> None:
-        # Only a shared bridge serves several nodes, of which some may be transposed.
-        if (kind := self._gradient_class) is None or self._is_shared:
-            kind = self._gradient_class = class_of(gradient)
-        first, second, unshared = lent(gradient, kind), lent(source, MPSCNNConvolutionWeightsAndBiasesState), object()
-        try:
-            state = self._source.update(commands_of(commands), first, second)
-            result[0] = self._result_handle("update", state, "MPSCNNConvolutionWeightsAndBiasesState")
-        finally:
-            if getrefcount(first) > getrefcount(unshared):
-                keep(first)
-            if getrefcount(second) > getrefcount(unshared):
-                keep(second)
-
     def _update_on_cpu(self, gradient: int, source: int, succeeded: Any) -> None:
         succeeded[0] = self._succeeded("update_on_cpu", self._source.update_on_cpu(borrow(gradient), borrow(source)))
 
 
+def _update(context: Any, commands: int, gradient: int, source: int, result: Any) -> int:
+    """Runs for every layer of every step, so it reuses the states' wrappers unless the data source has kept one."""
+    bridge = receiver_of(context, "a data source")
+    own = bridge.__dict__  # faster than StrictAttributes
+    if (spare := own["_lent"]) is _RAW:
+        result[0] = own["_function"](commands, gradient, source)
+        return 0
+    own["_lent"] = None
+    first, second = spare or (lent(gradient, class_of(gradient)), lent(source, MPSCNNConvolutionWeightsAndBiasesState))
+    spare, one, two, unshared = None, first.__dict__, second.__dict__, object()
+    one["_handle"], two["_handle"] = gradient, source
+    try:
+        state = own["_source"].update(commands_of(commands), first, second)
+        result[0] = bridge._result_handle("update", state, "MPSCNNConvolutionWeightsAndBiasesState")
+    finally:
+        if max(getrefcount(first), getrefcount(second)) > getrefcount(unshared):
+            keep(first)
+            keep(second)
+        elif len(one) + len(two) == 2 and "_is_shared" not in own:  # another node of a shared source may be transposed
+            own["_lent"] = first, second
+    return 0
+
+
+define_callback("pympsnn_update", _update)
 route_callback("pympsnn_load", "a data source", "_load")
-route_callback("pympsnn_update", "a data source", "_update")
 route_callback("pympsnn_update_on_cpu", "a data source", "_update_on_cpu")
 
 

@@ -1,5 +1,6 @@
 """The descriptor and the labels of a loss."""
 
+import functools
 import math
 from typing import Any, Self, overload
 
@@ -11,9 +12,9 @@ from .._core.dlpack import import_batch
 from .._core.image import CHANNELS_LAST, MPSImage, Size
 from .._core.state import MPSState
 from .._ffi.arguments import Array, Bytes, array, bind, float_bytes, instance, integers
-from .._ffi.library import check, ffi, lib
+from .._ffi.library import check, exception_of, ffi, lib
 from .._ffi.members import Descriptor, Field
-from .._ffi.object import device_handle, get_object, handle_of, new_reference, optional_handle
+from .._ffi.object import device_handle, get_object, handle_of, optional_handle, reference_to
 from .._metal.device import MTLDevice
 from ..enums import MPSCNNLossType, MPSCNNReductionType, MPSDataLayout
 from ..errors import MPSTypeError, MPSValueError
@@ -21,8 +22,7 @@ from ..structs import MTLSize
 
 _TYPE_SPECIFIC_DEFAULTS = {"label_smoothing": 0.0, "number_of_classes": 1, "epsilon": 1e-7, "delta": 1.0}
 _BATCH_SHAPES = {2: "(batch, classes)", 4: "(batch, height, width, channels)"}
-_FLOAT32, _FLOATS = [np.dtype(np.float32)], ffi.typeof("float[]")
-_PLANAR = MPSDataLayout.FEATURE_CHANNELS_X_HEIGHT_X_WIDTH
+_FLOAT32, _FLOATS = np.dtype(np.float32), ffi.typeof("float[]")
 
 
 class MPSCNNLossDescriptor(Descriptor):
@@ -183,19 +183,37 @@ class MPSCNNLossLabels(MPSState):
         return image
 
 
-def _batch_data(where: str, name: str, given: Any) -> tuple[Any, int]:
+@functools.lru_cache(256)
+def _dense_form(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, int] | None:
+    """Return the size and the layout of float32 labels that have no gaps."""
+    if len(shape) == 2:
+        shape, strides = (shape[0], 1, 1, shape[1]), (strides[0], 0, 0, strides[1])
+    kind, _ = array_type(shape, strides, dtype)
+    return (ffi.new("mpsnn_size *", kind.shape.size)[0], kind.layout) if kind and dtype == np.float32 else None
+
+
+def _batch_data(where: str, name: str, values: Any) -> tuple[Any, int]:
     """Return what cffi makes an mpsnn_loss_data of, which keeps the values alive, and the number of images."""
-    is_planar = type(given) is np.ndarray and given.ndim == 4 and array_type(given.shape, given.strides, given.dtype)[1]
-    values = array(where, name, given.transpose(0, 3, 1, 2) if is_planar else given, _BATCH_SHAPES, _FLOAT32)
-    shape = given.shape if is_planar else values.shape
-    size = (1, 1, shape[1]) if len(shape) == 2 else (shape[2], shape[1], shape[3])
-    return [(size, _PLANAR if is_planar else CHANNELS_LAST, ffi.from_buffer(_FLOATS, values), values.size)], shape[0]
+    form = (
+        type(values) is np.ndarray and values.flags.aligned and _dense_form(values.shape, values.strides, values.dtype)
+    )
+    if not form:
+        if name == "labels" and isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iu":
+            raise MPSTypeError(
+                f"{where}: labels holds {len(values)} integers; it must hold a float32 row for each image, "
+                'as np.eye(classes, dtype="f")[labels] does'
+            )
+        return _batch_data(where, name, array(where, name, values, _BATCH_SHAPES, [_FLOAT32]))
+    size, layout = form
+    memory = ffi.from_buffer(_FLOATS, values.transpose(0, 3, 1, 2) if layout else values)
+    return [(size, layout, memory, len(memory))], len(values)
 
 
 class MPSCNNLossLabelsBatch(MPSStateBatch[MPSCNNLossLabels]):
     """The labels of a batch of images. Mirrors ``MPSCNNLossLabelsBatch``."""
 
     _element = "MPSCNNLossLabels"
+    _has_scalar_losses = False  # if that is known
 
     @classmethod
     def from_numpy(
@@ -203,15 +221,15 @@ class MPSCNNLossLabelsBatch(MPSStateBatch[MPSCNNLossLabels]):
     ) -> Self:
         """Create labels from float32 (batch, classes) or (batch, height, width, channels). `weights` must match."""
         where = "MPSCNNLossLabelsBatch.from_numpy"
-        if isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "iu":
-            raise MPSTypeError(
-                f"{where}: labels holds {len(labels)} integers; it must hold a float32 row for each image, "
-                'as np.eye(classes, dtype="f")[labels] does'
-            )
         data, count = _batch_data(where, "labels", labels)
         factors = ffi.NULL if weights is None else _batch_data(where, "weights", weights)[0]
-        size, owner = _c_size(where, "loss_image_size", loss_image_size), device_handle(where, device)
-        return cls._of(new_reference(lib.mpsnn_labels_batch_create, owner, size, data, factors, count), count)
+        size = ffi.NULL if loss_image_size is None else _c_size(where, "loss_image_size", loss_image_size)
+        owner, reference = device_handle(where, device), reference_to(0)
+        if status := lib.mpsnn_labels_batch_create(owner, size, data, factors, count, reference):
+            raise exception_of(status)
+        batch = cls._of(reference, count)
+        batch._has_scalar_losses = loss_image_size is None
+        return batch
 
     @classmethod
     def from_dlpack(
@@ -243,8 +261,11 @@ class MPSCNNLossLabelsBatch(MPSStateBatch[MPSCNNLossLabels]):
     def loss_images(self) -> MPSImageBatch:
         """Return the images that receive each sample's loss. Call numpy() on the result to read the losses."""
         if self._batch:
-            losses = new_reference(lib.mpsnn_get_object, self._batch, lib.MPSNN_PROPERTY_LOSS_IMAGE)
-            return MPSImageBatch._of(losses, self._count)
+            reference = reference_to(0)
+            check(lib.mpsnn_get_object(self._batch, lib.MPSNN_PROPERTY_LOSS_IMAGE, reference))
+            losses = MPSImageBatch._of(reference, self._count)
+            losses._form = self._has_scalar_losses and ((self._count, 1, 1, 1), _FLOAT32)
+            return losses
         images = ffi.new("mpsnn_handle[]", len(self))
         check(lib.mpsnn_get_object_of_each(self._handles, len(self), lib.MPSNN_PROPERTY_LOSS_IMAGE, images))
         return MPSImageBatch._owning(images)

@@ -152,9 +152,8 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
         if not isinstance(state, MPSCNNBatchNormalizationState) or state.mean() is None:
             where = f"{type(self).__name__}.update_mean_and_variance"
             raise wrong_type(where, "batch_normalization_state", state, "a state that has a batch's statistics")
-        statistics: MPSCNNNormalizationMeanAndVarianceState
-        statistics = self._update("update_mean_and_variance", command_buffer, [state])
-        return statistics
+        new: MPSCNNNormalizationMeanAndVarianceState = self._update("update_mean_and_variance", command_buffer, [state])
+        return new
 
 
 class _PerImageNormalization(_Normalization):

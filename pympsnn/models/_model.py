@@ -146,7 +146,7 @@ class Model(Fittable):
 
     def __call__(self, *inputs: Any) -> Any:
         """Infer. Returns a float32 array, or a tuple or a dict of them, as the source does."""
-        x = inputs[0] if len(inputs) == 1 else inputs
+        x: Any = inputs[0] if len(inputs) == 1 else inputs
         form = (x.shape, x.dtype) if type(x) is np.ndarray else None
         if (latest := self._latest_call) and latest[0] == form and not self._may_be_stale:
             runner, arrays = latest[1], [self._source.input_array(x)]

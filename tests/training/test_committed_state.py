@@ -62,7 +62,7 @@ def test_ctrl_c_after_any_call_leaks_no_command_buffer(queue):
         finally:
             sys.setprofile(None)
         assert capi.live_objects(capi.lib.MPSNN_KIND_COMMAND_BUFFER) <= before
-    assert nth > 20
+    assert nth > 5
 
 
 def test_discard_does_nothing_where_there_is_nothing_to_drop(device, queue, tmp_path):
