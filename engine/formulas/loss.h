@@ -103,15 +103,13 @@ struct LossOperands {
 
 enum class GradientOf { Prediction, Labels };
 
-// Writes the weighted loss terms of the pixel that starts at element `first`. Unless `gradients` is null,
-// also writes the terms' gradients with respect to `operand`.
-template <class Team>
-MPSNN_HOST_DEVICE void evaluate_pixel(const Team &team, const mpsnn_loss &loss, const LossOperands &operands,
-                                      size_t first, float *terms, GradientOf operand, float *gradients) {
+// The rest of evaluate_pixel(), once `terms` has any log-softmax. soft_max_of(i) is the softmax of element i.
+template <class Team, class SoftMax>
+MPSNN_HOST_DEVICE void finish_pixel(const Team &team, const mpsnn_loss &loss, const LossOperands &operands,
+                                    size_t first, float *terms, GradientOf operand, float *gradients,
+                                    const SoftMax &soft_max_of) {
     const bool is_soft_max = loss.type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY;
     const size_t end = first + operands.channels;
-    if (is_soft_max)
-        soft_max(team, true, operands.y + first, terms + first, operands.channels);
     if (is_soft_max && gradients && operand == GradientOf::Prediction) {
         // Softmax couples the channels, so each gradient needs the sum of all the weighted labels.
         double sum = 0;
@@ -119,13 +117,13 @@ MPSNN_HOST_DEVICE void evaluate_pixel(const Team &team, const mpsnn_loss &loss, 
             sum += operands.weight(loss, i) * smoothed_label(loss, operands.labels[i]);
         const auto mass = static_cast<float>(team.sum(sum));
         for (size_t i = first + team.rank; i < end; i += team.size) {
-            const float y = terms[i], weight = operands.weight(loss, i),
+            const float y = terms[i], share = soft_max_of(i), weight = operands.weight(loss, i),
                         t = smoothed_label(loss, operands.labels[i]);
             terms[i] = weight * times_label(t, -y);
-            gradients[i] = std::exp(y) * mass - weight * t;
+            gradients[i] = share * mass - weight * t;
 #if MPSNN_STANDIN
             if (loss.given & MPSNN_ASSUMES_NORMALIZED_LABELS)
-                gradients[i] = std::exp(y) * weight - weight * t;
+                gradients[i] = share * weight - weight * t;
 #endif
         }
         return;
@@ -143,6 +141,17 @@ MPSNN_HOST_DEVICE void evaluate_pixel(const Team &team, const mpsnn_loss &loss, 
                 weight * (operand == GradientOf::Labels ? label_derivative(loss, y[i], t) : term.derivative);
         terms[i] = weight * term.value;
     }
+}
+
+// Writes the weighted loss terms of the pixel that starts at element `first`. Unless `gradients` is null,
+// also writes the terms' gradients with respect to `operand`.
+template <class Team>
+MPSNN_HOST_DEVICE void evaluate_pixel(const Team &team, const mpsnn_loss &loss, const LossOperands &operands,
+                                      size_t first, float *terms, GradientOf operand, float *gradients) {
+    if (loss.type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY)
+        soft_max(team, true, operands.y + first, terms + first, operands.channels);
+    finish_pixel(team, loss, operands, first, terms, operand, gradients,
+                 [=](size_t i) { return std::exp(terms[i]); });
 }
 
 } // namespace engine

@@ -16,11 +16,16 @@ struct SingleThread {
 };
 
 template <class Team>
-MPSNN_HOST_DEVICE void soft_max(const Team &team, bool is_log, const float *x, float *y, size_t channels) {
+MPSNN_HOST_DEVICE float largest(const Team &team, const float *x, size_t channels) {
     float top = -INFINITY;
     for (size_t c = team.rank; c < channels; c += team.size)
         top = x[c] > top ? x[c] : top;
-    top = team.maximum(top);
+    return team.maximum(top);
+}
+
+template <class Team>
+MPSNN_HOST_DEVICE void soft_max(const Team &team, bool is_log, const float *x, float *y, size_t channels) {
+    const float top = largest(team, x, channels);
     double total = 0;
     for (size_t c = team.rank; c < channels; c += team.size) {
         const float below = x[c] - top, share = std::exp(below);

@@ -213,7 +213,7 @@ private:
                     end = static_cast<size_t>(std::find(rows + first, rows + count, -1) - rows);
                     isa().gemm_packed({x, rows + first, columns, end - first, inputs.size(), band, 0}, packed,
                                       inputs.size(), 0, outputs.size(), sums + first * width, width, true,
-                                      none);
+                                      none, nullptr);
                 }
             }
         }

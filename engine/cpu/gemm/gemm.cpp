@@ -99,6 +99,8 @@ Gemm::Gemm(Layout a, Layout b, Layout c, Traits traits, Workspace &workspace)
         traits_.b_is_prepacked = false;
     }
     divide_work();
+    stores_tiles_ = !traits_.overlap && !needs_partial_sums(a_.columns.size()) &&
+                    (c_.columns.run == c_.columns.size() || c_.columns.run % isa_.lanes == 0);
     // A convolution's patches overlap, so most of their values are already in cache.
     const size_t values = a_.rows.size() * a_.columns.size();
     prefetches_a_ = values >= prefetch_threshold && a_.rows.reach() + a_.columns.reach() + 1 >= values;
@@ -172,7 +174,8 @@ void Gemm::pack_all(const float *b, float *packed) const {
 // A long sum is split into spans, for accuracy. Each span after the first accumulates in `later_sums`, which
 // has the layout of `sums`, and is then added to them.
 void Gemm::accumulate(const Operands &operands, Range rows, Range columns, Range depth, float *sums,
-                      float *later_sums, size_t stride, float *packing_space) const {
+                      float *later_sums, size_t stride, float *packing_space,
+                      const GemmResult *result) const {
     const size_t k = a_.columns.size();
     // With one row of tiles no panel is reused, so a shorter depth would gain nothing.
     const size_t longest = !operands.packed           ? packing_depth
@@ -200,14 +203,15 @@ void Gemm::accumulate(const Operands &operands, Range rows, Range columns, Range
         const size_t done = first - depth.begin;
         const bool continues = done % span > 0;
         float *to = done < span ? sums : later_sums;
+        const GemmResult *finished = next.size() == 0 ? result : nullptr;
         const auto a = submatrix(operands.a, a_, rows, part);
         if (operands.packed)
             isa_.gemm_packed(a, operands.packed + columns.begin * k, k, first, columns.size(), to, stride,
-                             continues, list.prefetches);
+                             continues, list.prefetches, finished);
         else {
             isa_.pack(submatrix(operands.b, b_, part, columns), packing_space, part.size());
             isa_.gemm_packed(a, packing_space, part.size(), 0, columns.size(), to, stride, continues,
-                             list.prefetches);
+                             list.prefetches, finished);
         }
         if (to != sums && (next.size() == 0 || (done + step) % span == 0))
             for (size_t row = 0; row < rows.size(); row++)
@@ -227,10 +231,12 @@ void Gemm::run_block(const Operands &operands, Range rows, Range columns, float 
             const Range down{top, std::min(rows.end, top + block_rows)};
             const Range across{left, std::min(columns.end, left + block_columns)};
             const size_t stride = round_up(across.size(), isa_.lanes);
+            const GemmResult result{submatrix(c, c_, down, across), epilogue};
             accumulate(operands, down, across, {0, a_.columns.size()}, scratch,
                        scratch + (block_rows + packing_depth) * block_columns, stride,
-                       scratch + block_rows * block_columns);
-            store(scratch, stride, down, across, c, epilogue);
+                       scratch + block_rows * block_columns, stores_tiles_ ? &result : nullptr);
+            if (!stores_tiles_)
+                store(scratch, stride, down, across, c, epilogue);
         }
 }
 

@@ -68,7 +68,8 @@ private:
     size_t packed_floats() const;
     void pack_all(const float *b, float *packed) const;
     void accumulate(const Operands &operands, Range rows, Range columns, Range depth, float *sums,
-                    float *later_sums, size_t stride, float *packing_space) const;
+                    float *later_sums, size_t stride, float *packing_space,
+                    const GemmResult *result = nullptr) const;
     void store(const float *sums, size_t stride, Range rows, Range columns, float *c,
                const FusedEpilogue &epilogue) const;
     void run_block(const Operands &operands, Range rows, Range columns, float *c,
@@ -82,6 +83,7 @@ private:
     const Workspace &workspace_;
     GemvKind gemv_ = GemvKind::None;
     bool transposed_ = false, packs_ahead_ = false, prefetches_a_ = false;
+    bool stores_tiles_ = false; // the microkernel applies the epilogue, and writes C itself
     size_t task_rows_ = 0, task_columns_ = 0, splits_ = 1;
 };
 

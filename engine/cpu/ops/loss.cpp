@@ -2,6 +2,7 @@
 #include "cpu/ops/loss.h"
 
 #include "cpu/kernels.h"
+#include "cpu/simd/isa.h"
 
 #include <cstring>
 #include <numeric>
@@ -9,10 +10,36 @@
 
 namespace engine::cpu {
 
-void evaluate_loss(const mpsnn_loss &loss, const LossOperands &operands, float *terms, GradientOf operand,
+// The arguments are copied, so that the compiler knows that no store changes them.
+void evaluate_loss(const mpsnn_loss loss, const LossOperands operands, float *terms, GradientOf operand,
                    float *gradients) {
-    for (size_t first = 0; first < operands.count; first += operands.channels)
-        evaluate_pixel(SingleThread{}, loss, operands, first, terms, operand, gradients);
+    const size_t channels = operands.channels;
+    constexpr size_t block = 2048;
+    if (loss.type != MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY || channels > block) {
+        for (size_t first = 0; first < operands.count; first += channels)
+            evaluate_pixel(SingleThread{}, loss, operands, first, terms, operand, gradients);
+        return;
+    }
+    // A pixel may have too few classes to fill a vector, so the exponentials of several are taken together.
+    alignas(64) float shares[block];
+    for (size_t start = 0, end; start < operands.count; start = end) {
+        end = operands.count - start <= block ? operands.count : start + block / channels * channels;
+        for (size_t first = start; first < end; first += channels) {
+            const float top = largest(SingleThread{}, operands.y + first, channels);
+            for (size_t i = first; i < first + channels; i++)
+                terms[i] = operands.y[i] - top;
+        }
+        isa().negative_exp(terms + start, shares, end - start);
+        for (size_t first = start; first < end; first += channels) {
+            const float *own = shares + (first - start);
+            const double total = std::accumulate(own, own + channels, 0.0);
+            const auto divisor = static_cast<float>(std::log(total)), factor = static_cast<float>(1 / total);
+            for (size_t i = first; i < first + channels; i++)
+                terms[i] -= divisor;
+            finish_pixel(SingleThread{}, loss, operands, first, terms, operand, gradients,
+                         [=](size_t i) { return own[i - first] * factor; });
+        }
+    }
 }
 
 void LossTotals::record(size_t image, const float *terms, size_t non_zero_weights) {

@@ -8,8 +8,8 @@ namespace engine::cpu {
 
 constexpr size_t loss_cost = 16; // the weight of one element in parallel_ranges()
 
-// Calls evaluate_pixel() on each pixel.
-void evaluate_loss(const mpsnn_loss &loss, const LossOperands &operands, float *terms, GradientOf operand,
+// Does what evaluate_pixel() does, for each pixel.
+void evaluate_loss(mpsnn_loss loss, LossOperands operands, float *terms, GradientOf operand,
                    float *gradients);
 
 // Sums each image's loss terms, and applies the loss's reduction.

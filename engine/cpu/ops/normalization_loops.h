@@ -42,9 +42,9 @@ public:
 
     // Estimates centres for the forward sums, indexed by set and channel.
     void estimate_means(double *centres) const {
-        for (size_t i = 0; i < sets * channels; i++)
-            centres[i] =
-                estimated_mean(x_ + i / channels * pixels * channels + i % channels, pixels, channels);
+        for (size_t set = 0; set < sets; set++)
+            for (size_t c = 0; c < channels; c++)
+                *centres++ = estimated_mean(x_ + set * pixels * channels + c, pixels, channels);
     }
 
     // Sums the moments around each centre; see Isa::sum_moments. Forward centres must be exact in float32.
@@ -59,8 +59,10 @@ public:
                 Affine relu_terms;
                 isa().sum_moments(rows_in(range_of(task), task / blocks_, relu_terms), centre, first, second);
                 // Correct the sums for rounding the centres to float32.
-                for (size_t c = 0; dy_ && c < width_; c++)
-                    second[c] += (centre[c] - centres[task / blocks_ * channels + c % channels]) * first[c];
+                const double *exact = centres + task / blocks_ * channels;
+                for (size_t at = 0; dy_ && at < width_; at += channels)
+                    for (size_t c = 0; c < channels; c++)
+                        second[at + c] += (centre[c] - exact[c]) * first[at + c];
                 for (size_t at = channels; at < width_; at += channels)
                     add_sums(first + at, first);
             }
@@ -144,8 +146,8 @@ private:
 
     template <class Value>
     void repeat(Value *row) const {
-        for (size_t i = channels; i < width_; i++)
-            row[i] = row[i - channels];
+        for (size_t done = channels; done < width_; done *= 2)
+            std::copy_n(row, std::min(done, width_ - done), row + done);
     }
     void add_sums(const double *from, double *to) const {
         for (size_t moment : {size_t{0}, width_})

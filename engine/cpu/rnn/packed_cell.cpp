@@ -81,7 +81,7 @@ void PackedCell::add_gemm(size_t gate, size_t part, const float *a, size_t a_str
             isa().gemm_packed({a + top * a_stride + k, offsets.data(), consecutive.data(),
                                std::min(chunk_rows, rows - top), count, count, 0},
                               b.panels + columns.begin * b.depth, b.depth, k, columns.size(),
-                              sums + top * stride, stride, true, prefetches);
+                              sums + top * stride, stride, true, prefetches, nullptr);
         }
 }
 

@@ -5,6 +5,7 @@
 #include "base/thread_pool.h"
 #include "cpu/simd/cell_stages.h"
 #include "formulas/arithmetic.h"
+#include "formulas/exponential.h"
 #include "formulas/gru.h"
 #include "formulas/optimizer.h"
 #include "formulas/pooling.h"
@@ -50,6 +51,12 @@ struct FusedEpilogue {
         later.first_column += column;
         return later;
     }
+};
+
+// Where a GEMM's finished sums go. The rows must not overlap, and each vector's columns must be contiguous.
+struct GemmResult {
+    IndirectMatrix<float> c;
+    const FusedEpilogue &epilogue;
 };
 
 // Cache lines for the microkernel to prefetch, one in each iteration.
@@ -130,10 +137,11 @@ struct Isa {
     // Packs B into panels of [depth][panel] floats. The last panel is narrowed to the vectors that it needs.
     void (*pack)(const IndirectMatrix<const float> &b, float *packed, size_t depth);
     // Multiplies a by the rows from `first` on of a packed B, which has `depth` rows and `columns` columns.
-    // The result overwrites `sums`, or is added to them if `continues`.
+    // The product overwrites `sums`, or is added to them if `continues`. With a `result`, it goes there
+    // instead.
     void (*gemm_packed)(const IndirectMatrix<const float> &a, const float *packed, size_t depth, size_t first,
                         size_t columns, float *sums, size_t sums_stride, bool continues,
-                        Prefetches &prefetches);
+                        Prefetches &prefetches, const GemmResult *result);
     // sums = a sparse row times `width` columns of b. `width` is whole vectors, and at most one panel.
     void (*gemv)(const SparseEntry *terms, size_t count, const float *b, size_t stride, size_t width,
                  float *sums);
@@ -150,6 +158,8 @@ struct Isa {
     // Sums a few rows in float32, and adds the result to `totals`.
     void (*add_rows)(const float *from, size_t stride, size_t rows, double *totals, size_t count);
     bool (*are_finite)(const float *values, size_t stride, size_t rows, size_t columns);
+    // exp(x) for x <= 0. `to` has room for whole vectors.
+    void (*negative_exp)(const float *x, float *to, size_t count);
     // For these two, the arrays must start at channel 0 of a pixel.
     void (*neuron)(const mpsnn_neuron &neuron, const float *x, float *y, size_t count);
     void (*neuron_gradient)(const mpsnn_neuron &neuron, const float *x, const float *dy, float *dx,

@@ -112,9 +112,25 @@ MPSNN_INLINE void add_outer_product(const float *const (&row)[rows], ptrdiff_t o
     }
 }
 
+// Stores one vector-wide column of a tile.
+template <bool is_whole, size_t rows, size_t vectors>
+MPSNN_INLINE void finish_column(const GemmResult &result, size_t top, size_t column, size_t count,
+                                const Lanes (&sum)[rows][vectors], size_t v) {
+    float *to[rows];
+    Lanes values[rows];
+    float *const first = result.c.data + result.c.columns[column];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < rows; i++) {
+        to[i] = first + result.c.rows[top + i];
+        values[i] = sum[i][v];
+    }
+    VectorEpilogue<is_whole>(result.epilogue, result.c.first_column + column, count).store(to, values);
+}
+
+// With a `result`, the tile goes to its rows from `top` and its columns from `left` on, and not to `sums`.
 template <size_t rows, size_t vectors>
 void microkernel(const IndirectMatrix<const float> &a, size_t top, const float *b, float *sums, size_t stride,
-                 bool continues, Prefetches &prefetches) {
+                 bool continues, Prefetches &prefetches, const GemmResult *result, size_t left) {
     const float *row[rows];
     Lanes sum[rows][vectors];
 #pragma GCC unroll 8
@@ -137,6 +153,15 @@ void microkernel(const IndirectMatrix<const float> &a, size_t top, const float *
 #pragma GCC unroll 1
     for (; column != end; column++, b += vectors * lanes)
         add_outer_product(row, *column, b, sum);
+    if (result) {
+#pragma GCC unroll 4
+        for (size_t v = 0; v < vectors; v++, left += lanes)
+            if (v + 1 < vectors || left + lanes <= result->c.column_count)
+                finish_column<true>(*result, top, left, lanes, sum, v);
+            else
+                finish_column<false>(*result, top, left, result->c.column_count - left, sum, v);
+        return;
+    }
 #pragma GCC unroll 8
     for (size_t i = 0; i < rows; i++)
 #pragma GCC unroll 4
@@ -145,7 +170,7 @@ void microkernel(const IndirectMatrix<const float> &a, size_t top, const float *
 }
 
 using Microkernel = void (*)(const IndirectMatrix<const float> &, size_t, const float *, float *, size_t,
-                             bool, Prefetches &);
+                             bool, Prefetches &, const GemmResult *, size_t);
 
 template <size_t rows = tile_rows, size_t vectors = panel_vectors>
 Microkernel microkernel_of(size_t wanted_rows, size_t wanted_vectors) {
@@ -159,13 +184,14 @@ Microkernel microkernel_of(size_t wanted_rows, size_t wanted_vectors) {
 }
 
 void gemm_packed(const IndirectMatrix<const float> &a, const float *packed, size_t depth, size_t first,
-                 size_t columns, float *sums, size_t stride, bool continues, Prefetches &prefetches) {
+                 size_t columns, float *sums, size_t stride, bool continues, Prefetches &prefetches,
+                 const GemmResult *result) {
     for (size_t j = 0; j < columns; j += panel) {
         const size_t width = panel_width(columns - j);
         const float *b = packed + j * depth + first * width;
         for (size_t top = 0, rows; top < a.row_count; top += rows)
-            microkernel_of(rows = even_rows(a.row_count - top),
-                           width / lanes)(a, top, b, sums + top * stride + j, stride, continues, prefetches);
+            microkernel_of(rows = even_rows(a.row_count - top), width / lanes)(
+                a, top, b, sums + top * stride + j, stride, continues, prefetches, result, j);
     }
 }
 

@@ -47,6 +47,15 @@ bool are_finite(const float *values, size_t stride, size_t rows, size_t columns)
     return !has_any(found);
 }
 
+void negative_exp(const float *x, float *to, size_t count) {
+    for (size_t i = 0; i < count; i += lanes) {
+        store_vector(to + i, i + lanes <= count ? vector_at(x + i) : load_first(x + i, count - i));
+#pragma GCC unroll 1
+        for (size_t lane = 0; lane < lanes; lane++)
+            to[i + lane] = NegativeExp(to[i + lane]).value();
+    }
+}
+
 template <uint32_t type, bool is_gradient>
 void neuron_loop(const mpsnn_neuron &neuron, const float *x, const float *dy, float *y, size_t count) {
     constexpr bool by_channel = type == MPSNN_NEURON_PRELU;

@@ -58,15 +58,30 @@ struct VectorEpilogue {
         return e.rounds_to_half ? rounded_to_half(value) : value;
     }
 
-    MPSNN_INLINE void store(float *to, Vector value) const {
-        value += biases;
+    // The destinations must not overlap. Each test is made once for all the rows.
+    template <size_t rows>
+    MPSNN_INLINE void store(float *const (&to)[rows], Lanes (&values)[rows]) const {
+#define MPSNN_EACH_ROW _Pragma("GCC unroll 8") for (size_t i = 0; i < rows; i++)
+        MPSNN_EACH_ROW values[i] += biases;
         if (e.normalization)
-            value = (stored(value) - centres) * scales + offsets;
+            MPSNN_EACH_ROW values[i] = (stored(values[i]) - centres) * scales + offsets;
         if (e.addend)
-            value = stored(stored(value) + load_some<is_whole>(to + *e.addend, count));
-        if (e.has_relu) // the vector form of rectify()
-            value = value < 0 ? (e.slope == 0 ? Vector{} : e.slope * value) : value;
-        store_some<is_whole>(to, stored(value), count);
+            MPSNN_EACH_ROW values[i] =
+                stored(stored(values[i]) + load_some<is_whole>(to[i] + *e.addend, count));
+        if (e.has_relu && e.slope == 0) // the vector form of rectify()
+            MPSNN_EACH_ROW values[i] = values[i] < 0 ? Lanes{} : values[i];
+        else if (e.has_relu)
+            MPSNN_EACH_ROW values[i] = values[i] < 0 ? e.slope * values[i] : values[i];
+        if (e.rounds_to_half)
+            MPSNN_EACH_ROW values[i] = rounded_to_half(values[i]);
+        MPSNN_EACH_ROW store_some<is_whole>(to[i], values[i], count);
+#undef MPSNN_EACH_ROW
+    }
+
+    MPSNN_INLINE void store(float *to, Vector value) const {
+        float *const destinations[] = {to};
+        Lanes values[] = {value};
+        store(destinations, values);
     }
 
     const FusedEpilogue e;
