@@ -22,7 +22,16 @@ AVX2_NOTICE = "PyTorch is limited to AVX2 too. ONNX Runtime cannot be, and uses 
 ON_A_MAC = (
     "On a Mac the workloads run on Metal, beside PyTorch's mps device. PYMPSNN_BACKEND=portable runs them on the CPU."
 )
-SECONDS = {"workloads": 4, "wide": 0.8, "cuda": 1, "sweep": 0.16, "limits": 1.5}
+SECONDS = {
+    "workloads": 4,
+    "wide": 0.8,
+    "interfaces": 0.8,
+    "host": 1,
+    "building": 1,
+    "cuda": 1,
+    "sweep": 0.16,
+    "limits": 1.5,
+}
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -33,6 +42,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("names", nargs="*", help="only the cases whose names contain one of these (default: all)")
     add_part = partial(parts.add_argument, dest="part", action="store_const", default="workloads")
     add_part("--wide", const="wide", help="time networks of twelve families through pympsnn.models, on the CPU")
+    add_part("--interfaces", const="interfaces", help="time one perceptron through each interface, on the CPU")
+    add_part("--host", const="host", help="time what each part of a training step costs apart from its arithmetic")
     add_part("--sweep", const="sweep", help="time single layers of many shapes instead of the workloads")
     add_part("--limits", const="limits", help="measure memory, half precision, threads, idleness, growth and kernels")
     add_part("--cuda", const="cuda", help="time the workloads on an NVIDIA GPU, beside PyTorch on the same GPU")
@@ -46,9 +57,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("--tf32", action="store_true", help="with --cuda: let both sides use TF32")
     add("--alone", action="store_true", help="run only pympsnn, without pauses, for use under a profiler")
     add("--half", action="store_true", help="with --alone: run the graphs in half precision, which is their default")
-    add("--numpy", action="store_true", help="with --sweep: include the copies from and to NumPy in each step")
+    add("--numpy", action="store_true", help="with --sweep: run each step from NumPy arrays to NumPy arrays")
     add("--json", type=Path, metavar="FILE", help="also write the results to this file")
-    add("--chart", type=Path, metavar="FILE", help="draw the workloads' speed-ups in this SVG file")
+    add("--chart", type=Path, metavar="FILE", help="with --wide: draw the speed-ups in this SVG file")
     return parser
 
 
@@ -66,10 +77,12 @@ def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
         parser.error("--tf32 needs --cuda")
     if options.half and not options.alone:
         parser.error("--half needs --alone, since the peers compute in float32")
-    if options.alone and (options.json or options.chart or options.part == "limits"):
-        parser.error("--alone compares nothing, so it takes none of --json, --chart and --limits")
-    if (options.chart or options.half) and options.part != "workloads":
-        parser.error(f"--chart and --half are for the workloads, not for --{options.part}")
+    if options.alone and (options.json or options.chart or options.part in ("limits", "host", "building")):
+        parser.error("--alone compares nothing, so it takes none of --json, --chart, --limits, --host and --building")
+    if options.half and options.part != "workloads":
+        parser.error(f"--half is for the workloads, not for --{options.part}")
+    if options.chart and options.part != "wide":
+        parser.error("--chart needs --wide")
     for path in filter(None, (options.json, options.chart)):
         if path.is_dir() or not path.parent.is_dir():
             parser.error(f"{path} is a folder, or its folder does not exist")
@@ -85,7 +98,7 @@ def main() -> None:
         os.environ.update(PYMPSNN_THREADS=str(options.threads))
     if part == "cuda":
         os.environ.update(PYMPSNN_DEVICE="cuda", PYMPSNN_TF32=str(int(options.tf32)))
-    elif part != "workloads":  # these parts' peers run on the CPU
+    elif part not in ("workloads", "host", "building"):  # these parts' peers run on the CPU
         os.environ.update(PYMPSNN_BACKEND="portable", PYMPSNN_DEVICE="cpu")
     elif sys.platform != "darwin":
         os.environ.update(PYMPSNN_DEVICE="cpu")
@@ -94,13 +107,14 @@ def main() -> None:
     import pympsnn as mps
     from pympsnn.examples._common.aliases import Format
 
-    from . import chart, gpu, limits, report, sweep, wide
+    from . import chart, gpu, host, interfaces, limits, report, sweep, wide
     from .catalog import ONNX_RUNTIME, PYTORCH, WORKLOADS, missing_modules
 
     device = mps.MTLCreateSystemDefaultDevice()
     is_metal = mps.backend().name == "metal"
     workloads = gpu.WORKLOADS if part == "cuda" or (is_metal and not options.alone) else WORKLOADS
-    known = {"sweep": sweep.CASES, "wide": wide.CASES, "limits": list(limits.CASES)}.get(part, list(workloads))
+    parts = {"sweep": sweep, "wide": wide, "interfaces": interfaces, "host": host, "limits": limits}
+    known = list(parts[part].CASES if part in parts else workloads)
     if unknown := [name for name in options.names if not any(name in case for case in known)]:
         parser.error(f"there is no {', '.join(unknown)} in the {part}; choose from {', '.join(known)}")
     cases = list(dict.fromkeys(case for name in options.names or [""] for case in known if name in case))
@@ -110,8 +124,8 @@ def main() -> None:
     needs_pytorch = part in ("sweep", "cuda") or any(case.startswith("memory/") for case in cases)
     if not options.alone and needs_pytorch and missing_modules(PYTORCH):
         parser.error(f"these cases of --{part} are compared with PyTorch, which is not installed")
-    if part == "wide" and (missing := missing_modules(PYTORCH) + missing_modules(ONNX_RUNTIME)):
-        parser.error(f"--wide needs {' and '.join(missing)}, which this environment lacks")
+    if part in ("wide", "interfaces") and (missing := missing_modules(PYTORCH) + missing_modules(ONNX_RUNTIME)):
+        parser.error(f"--{part} needs {' and '.join(missing)}, which this environment lacks")
 
     engine_threads = re.search(r"(\d+) threads?\)", device.name)
     threads = options.threads or (int(engine_threads[1]) if engine_threads else 1)
@@ -124,6 +138,8 @@ def main() -> None:
         for case in cases:
             if part == "wide":
                 step, _ = wide.steps_of(device, case, threads, compiles=False)
+            elif part == "interfaces":
+                step, _ = interfaces.steps_of(device, case, threads)
             elif part == "sweep":
                 step = sweep.make_ours(device, case).step
             else:
@@ -138,6 +154,10 @@ def main() -> None:
         results |= gpu.run_cuda(device, cases, seconds, allows_tf32=options.tf32)
     elif part == "wide":
         results |= wide.run(device, cases, threads, seconds, options.compile)
+    elif part == "interfaces":
+        results |= interfaces.run(device, cases, threads, seconds)
+    elif part == "host":
+        results |= host.run(device, cases, seconds)
     elif part == "sweep":
         results |= sweep.run(device, cases, threads, seconds, with_numpy=options.numpy)
     elif is_metal:
@@ -146,9 +166,8 @@ def main() -> None:
         results |= report.run(device, cases, threads, seconds)
     if options.json:
         options.json.write_text(json.dumps(results, indent=2) + "\n")
-    if options.chart and results["workloads"]:
-        caption = f"{results['processor']}, {device.name}; float32; the median time of one step"
-        options.chart.write_text(chart.draw(results["workloads"], caption))
+    if options.chart:
+        options.chart.write_text(chart.draw(results["wide"], f"{results['processor']}, {device.name}; float32"))
 
 
 if __name__ == "__main__":

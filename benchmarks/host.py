@@ -13,15 +13,16 @@ from .timing import interleave, pooled, time_steps
 from .workload import RATE, Step
 
 CHANNELS, MORE_LAYERS, MORE_IMAGES, TURNS = 4, 32, 256, 5
+CASES = ["fixed", "dense", "normalization", "own_update", "image"]
 Node = Callable[[mps.MTLDevice, mps.MPSNNImageNode], mps.MPSNNFilterNode]
 
 
 class OwnDense(mps.MPSCNNConvolutionDataSource):
     """A data source with an update of its own, as a port of Apple's samples has."""
 
-    def __init__(self, device: mps.MTLDevice, inputs: int, outputs: int) -> None:
-        self._descriptor = mps.MPSCNNConvolutionDescriptor(1, 1, inputs, outputs)
-        self._arrays = layers.FullyConnected(inputs, outputs).numpy()
+    def __init__(self, device: mps.MTLDevice, weights: Any, biases: Any) -> None:
+        self._descriptor = mps.MPSCNNConvolutionDescriptor(1, 1, *weights.shape[::-1])
+        self._arrays = {"weights": weights, "biases": biases}
         self._adam = mps.MPSNNOptimizerAdam(device, RATE)
         values, self._momenta, self._velocities = (
             [mps.MPSVector.from_numpy(device, factor * each.ravel()) for each in self._arrays.values()]
@@ -65,17 +66,24 @@ def _normalization(device: mps.MTLDevice, image: mps.MPSNNImageNode) -> mps.MPSN
 
 
 def _own(device: mps.MTLDevice, image: mps.MPSNNImageNode) -> mps.MPSNNFilterNode:
-    return mps.MPSCNNFullyConnectedNode(image, OwnDense(device, CHANNELS, CHANNELS))
+    weights = np.eye(CHANNELS, dtype=np.float32)
+    return mps.MPSCNNFullyConnectedNode(image, OwnDense(device, weights, weights[0]))
 
 
-def training_step(device: mps.MTLDevice, last: mps.MPSNNImageNode, x: Any, y: Any) -> Step:
-    """Train a network with a cross-entropy on `last`, through Apple's calls, from NumPy to a loss."""
+def training_graph(device: mps.MTLDevice, last: mps.MPSNNImageNode, weight: float = 1) -> mps.MPSNNGraph:
     descriptor = mps.MPSCNNLossDescriptor(mps.MPSCNNLossType.SOFT_MAX_CROSS_ENTROPY, mps.MPSCNNReductionType.SUM)
+    descriptor.weight = weight
     ends = mps.MPSCNNLossNode(last, descriptor).training_graph(None, None) or []
-    graph, queue = mps.MPSNNGraph(device, ends[0].result_image, False), device.new_command_queue()
+    graph = mps.MPSNNGraph(device, ends[0].result_image, False)
     graph.format = mps.MPSImageFeatureChannelFormat.FLOAT32
+    return graph
 
-    def step() -> Any:
+
+def stepper(device: mps.MTLDevice, graph: mps.MPSNNGraph) -> Callable[[Any, Any], Any]:
+    """A training step through Apple's calls, from NumPy to each image's loss."""
+    queue = device.new_command_queue()
+
+    def step(x: Any, y: Any) -> Any:
         images = mps.MPSImageBatch.from_numpy(device, x)
         labels = mps.MPSCNNLossLabelsBatch.from_numpy(device, y)
         with mps.MPSCommandBuffer(queue) as commands:
@@ -90,7 +98,8 @@ def _tiny_step(device: mps.MTLDevice, more: list[Node], batch: int) -> Step:
     for node in (_dense, *more):
         image = node(device, image).result_image
     x = rng.standard_normal((batch, 1, 1, CHANNELS), np.float32)
-    return training_step(device, image, x, np.eye(CHANNELS, dtype=np.float32)[rng.integers(CHANNELS, size=batch)])
+    y = np.eye(CHANNELS, dtype=np.float32)[rng.integers(CHANNELS, size=batch)]
+    return partial(stepper(device, training_graph(device, image)), x, y)
 
 
 def steps(device: mps.MTLDevice) -> dict[str, Step]:
@@ -100,12 +109,12 @@ def steps(device: mps.MTLDevice) -> dict[str, Step]:
     return {"fixed": _tiny_step(device, [], 2), **more, "image": _tiny_step(device, [], 2 + MORE_IMAGES)}
 
 
-def run(device: mps.MTLDevice, seconds: float) -> dict[str, Any]:
+def run(device: mps.MTLDevice, cases: list[str], seconds: float) -> dict[str, Any]:
     timers = {name: partial(time_steps, step) for name, step in steps(device).items()}
     times = {name: 1000 * pooled(turns).median for name, turns in interleave(timers, seconds, TURNS).items()}
     least = times.pop("fixed")
     parts = {name: (time - least) / (MORE_IMAGES if name == "image" else MORE_LAYERS) for name, time in times.items()}
     parts = {"fixed": least - parts["dense"] - 2 * parts["image"]} | parts
-    for name, microseconds in parts.items():
-        print(f"{name:<15}{microseconds:>9.3f} µs")
-    return {"host_microseconds": parts}
+    for name in cases:
+        print(f"{name:<15}{parts[name]:>9.3f} µs")
+    return {"host_microseconds": {name: parts[name] for name in cases}}

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,8 @@ class Sides:
                 )
         return peers
 
-    def training(self) -> tuple[Step, PeerSteps]:
+    def training(self, train: Callable[[Any, Any], Any] | None = None) -> tuple[Step, PeerSteps]:
+        """`train` takes the place of the model's own step, as `infer` does below."""
         batch, (_, classes, *pixels) = len(self.inputs[0]), self.model(self.inputs[0][:1]).shape
         targets: Any
         if self.loss == "mse":
@@ -69,7 +71,7 @@ class Sides:
             optimizer.step()
             return float(loss.item())
 
-        ours: Any = stepping(partial(self.model.train_step, loss=self.loss))
+        ours: Any = stepping(train or partial(self.model.train_step, loss=self.loss))
         losses, steps = [ours(), ours()], {}  # the second loss also checks the update
         for name, (module, layout) in self._peers().items():
             step: Any = stepping(
@@ -79,8 +81,9 @@ class Sides:
             steps[name] = step
         return ours, steps
 
-    def inference(self, threads: int) -> tuple[Step, PeerSteps]:
+    def inference(self, threads: int, infer: Callable[[Any], Any] | None = None) -> tuple[Step, PeerSteps]:
         x = self.inputs[0][:1]
+        ours = partial(infer or self.model, x)
 
         def infer_peer(module: Any, layout: Any) -> Any:
             with torch.inference_mode():
@@ -96,5 +99,5 @@ class Sides:
         for name, entries in onnx_runtime.SESSIONS.items():
             steps[f"ONNX Runtime, {name}"] = onnx_runtime.start(file, inputs, threads, entries)
         for step in steps.values():
-            assert_same_work(self.model(x), step())
-        return partial(self.model, x), steps
+            assert_same_work(ours(), step())
+        return ours, steps

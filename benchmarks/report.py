@@ -3,6 +3,7 @@
 import platform
 import subprocess
 import sys
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from pympsnn.examples._common.aliases import Format
 from . import peak
 from .catalog import WORKLOADS, missing_modules, peer_settings
 from .timing import Comparison, compare
+from .workload import PeerSteps, Step
 
 TURNS = 10
 LEGEND = "Medians, with the quartiles of the steps' times and of the rounds' speed-ups."
@@ -35,6 +37,20 @@ def describe(device: mps.MTLDevice) -> dict[str, Any]:
 def record(result: Comparison) -> dict[str, Any]:
     quartiles = {"ours_ms": result.ours, "theirs_ms": result.theirs, "ratio": result.ratio}
     return {name: each._asdict() for name, each in quartiles.items()} | {"setting": result.setting}
+
+
+def compare_cases(
+    cases: list[str], steps_of: Callable[[str], tuple[Step, PeerSteps]], seconds: float, turns: int
+) -> dict[str, Any]:
+    """Print a row for each case, and return the rows' figures."""
+    print(f"{'case':<29}{'pympsnn, ms':>28}{'peer, ms':>28}{'speed-up':>25}  peer")
+    rows = {}
+    for case in cases:
+        result = compare(*steps_of(case), seconds, turns)
+        print(f"{case:<29}{result.ours!s:>28}{result.theirs!s:>28}{result.ratio!s:>25}  {result.setting}", flush=True)
+        rows[case] = record(result)
+    print(LEGEND)
+    return rows
 
 
 def run(device: mps.MTLDevice, names: list[str], threads: int, seconds: float) -> dict[str, Any]:

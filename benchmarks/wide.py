@@ -2,13 +2,15 @@
 
 import itertools
 import statistics
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pympsnn as mps
 
-from .report import LEGEND, record
-from .timing import compare
+from .report import compare_cases
 from .workload import PeerSteps, Step
+
+if TYPE_CHECKING:
+    from .pytorch_wide import Sides
 
 TURNS = 4
 
@@ -38,28 +40,29 @@ SIZES, TASKS = ("small", "large"), ("train", "infer")
 CASES = ["/".join(parts) for parts in itertools.product(TUNED | HELD_OUT, SIZES, TASKS)]
 
 
-def steps_of(device: mps.MTLDevice, case: str, threads: int, compiles: bool) -> tuple[Step, PeerSteps]:
-    """Return pympsnn's step and the peers', after checking that they all do the same work."""
+def sides_of(device: mps.MTLDevice, family: str, size: str, threads: int, compiles: bool = False) -> "Sides":
     import torch
 
     from .pytorch_wide import Sides
 
     torch.set_num_threads(threads)
+    return Sides(device, family, *(TUNED | HELD_OUT)[family][SIZES.index(size)], compiles)
+
+
+def steps_of(device: mps.MTLDevice, case: str, threads: int, compiles: bool) -> tuple[Step, PeerSteps]:
+    """Return pympsnn's step and the peers', after checking that they all do the same work."""
     family, size, task = case.split("/")
-    sides = Sides(device, family, *(TUNED | HELD_OUT)[family][SIZES.index(size)], compiles)
+    sides = sides_of(device, family, size, threads, compiles)
     return sides.training() if task == "train" else sides.inference(threads)
 
 
 def run(device: mps.MTLDevice, cases: list[str], threads: int, seconds: float, compiles: bool) -> dict[str, Any]:
-    print(f"{'case':<29}{'pympsnn, ms':>25}{'peer, ms':>25}{'speed-up':>25}  peer")
-    rows, groups = {}, dict[str, list[float]]()
-    for case in cases:
-        result = compare(*steps_of(device, case, threads, compiles), seconds, TURNS)
-        print(f"{case:<29}{result.ours!s:>25}{result.theirs!s:>25}{result.ratio!s:>25}  {result.setting}", flush=True)
+    rows = compare_cases(cases, lambda case: steps_of(device, case, threads, compiles), seconds, TURNS)
+    groups = dict[str, list[float]]()
+    for case, row in rows.items():
         family, _, task = case.split("/")
-        rows[case] = record(result)
-        groups.setdefault(f"{task}, {'held out' if family in HELD_OUT else 'tuned'}", []).append(result.ratio.median)
-    print(LEGEND)
+        group = f"{task}, {'held out' if family in HELD_OUT else 'tuned'}"
+        groups.setdefault(group, []).append(row["ratio"]["median"])
     means = {name: statistics.geometric_mean(ratios) for name, ratios in groups.items()}
     for name, mean in means.items():
         print(f"{name}: the geometric mean is {mean:.2f}x, and the worst case {min(groups[name]):.2f}x")

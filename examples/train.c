@@ -27,22 +27,8 @@ static mpsnn_image_node result_of(mpsnn_filter_node filter) {
     return image;
 }
 
-typedef struct {
-    mpsnn_kernel optimizer;
-    mpsnn_state state; /* receives the new weights */
-} Trainer;
-
-/* The graph calls this for each layer while it encodes a step, and takes the layer's new weights from
- * *result. */
-static int32_t update(void *context, mpsnn_command_buffer commands, mpsnn_state gradient, mpsnn_state source,
-                      mpsnn_state *result) {
-    const Trainer *trainer = context;
-    *result = trainer->state;
-    return mpsnn_optimizer_encode(trainer->optimizer, commands, gradient, source, NULL, trainer->state);
-}
-
-static mpsnn_filter_node dense(mpsnn_device device, mpsnn_image_node source, size_t inputs, size_t outputs,
-                               Trainer *trainer) {
+static mpsnn_filter_node dense(mpsnn_kernel optimizer, mpsnn_image_node source, size_t inputs,
+                               size_t outputs) {
     float values[2 * HIDDEN], biases[HIDDEN] = {0};
     for (size_t i = 0; i < inputs * outputs; i++)
         values[i] = (float)((i * 7 + 3) % 11) / 5 - 1;
@@ -58,20 +44,20 @@ static mpsnn_filter_node dense(mpsnn_device device, mpsnn_image_node source, siz
         .biases = biases,
         .bias_count = outputs,
     };
-    const mpsnn_optimizer sgd = {.kind = MPSNN_OPTIMIZER_GRADIENT_DESCENT, .learning_rate = 0.1f};
-    check(mpsnn_optimizer_create(device, &sgd, &trainer->optimizer));
-    check(mpsnn_weights_state_create(device, &weights.convolution, &trainer->state));
-
-    const mpsnn_data_source_callbacks callbacks = {.context = trainer, .update = update};
+    const mpsnn_trainer training = {.optimizer = optimizer};
+    mpsnn_kernel trainer;
     mpsnn_data_source data_source;
     mpsnn_filter_node node;
-    check(mpsnn_data_source_create(&weights, &callbacks, &data_source));
+    check(mpsnn_trainer_create(&training, &trainer));
+    check(mpsnn_data_source_create(&weights, NULL, &data_source));
+    check(mpsnn_data_source_train(data_source, trainer, 1));
     check(mpsnn_convolution_node_create(MPSNN_CONVOLUTION_FULLY_CONNECTED, source, data_source, NULL, &node));
     check(mpsnn_release(data_source));
+    check(mpsnn_release(trainer));
     return node;
 }
 
-static mpsnn_kernel make_graph(mpsnn_device device, Trainer trainers[2]) {
+static mpsnn_kernel make_graph(mpsnn_device device, mpsnn_kernel optimizer) {
     const mpsnn_neuron tanh_neuron = {.type = MPSNN_NEURON_TANH, .a = 1, .b = 1};
     const mpsnn_loss squared_error = {
         .type = MPSNN_LOSS_MEAN_SQUARED_ERROR, .reduction = MPSNN_REDUCTION_SUM, .weight = 1.0f / BATCH};
@@ -79,10 +65,10 @@ static mpsnn_kernel make_graph(mpsnn_device device, Trainer trainers[2]) {
     mpsnn_filter_node neuron, loss, last;
     size_t count;
     check(mpsnn_image_node_create(&images[0]));
-    images[1] = result_of(dense(device, images[0], 2, HIDDEN, &trainers[0]));
+    images[1] = result_of(dense(optimizer, images[0], 2, HIDDEN));
     check(mpsnn_neuron_node_create(images[1], &tanh_neuron, NULL, &neuron));
     images[2] = result_of(neuron);
-    images[3] = result_of(dense(device, images[2], HIDDEN, 1, &trainers[1]));
+    images[3] = result_of(dense(optimizer, images[2], HIDDEN, 1));
     check(mpsnn_loss_node_create(images[3], &squared_error, &loss));
     check(mpsnn_node_training_graph(loss, 0, NULL, NULL, &last, 1, &count));
     images[4] = result_of(last);
@@ -96,31 +82,29 @@ static mpsnn_kernel make_graph(mpsnn_device device, Trainer trainers[2]) {
 }
 
 int main(void) {
+    const mpsnn_optimizer sgd = {.kind = MPSNN_OPTIMIZER_GRADIENT_DESCENT, .learning_rate = 0.1f};
     mpsnn_device device;
     mpsnn_queue queue;
-    Trainer trainers[2];
+    mpsnn_kernel optimizer;
     check(mpsnn_device_preferred(0, &device));
     check(mpsnn_queue_create(device, &queue));
-    const mpsnn_kernel graph = make_graph(device, trainers);
+    check(mpsnn_optimizer_create(device, &sgd, &optimizer));
+    const mpsnn_kernel graph = make_graph(device, optimizer);
 
     const float inputs[BATCH][2] = {{0, 0}, {0, 1}, {1, 0}, {1, 1}}, targets[BATCH] = {0, 1, 1, 0};
-    const mpsnn_image_descriptor descriptor = {.size = {1, 1, 2},
-                                               .number_of_images = 1,
-                                               .format = MPSNN_FORMAT_FLOAT32,
-                                               .storage_mode = MPSNN_STORAGE_MODE_MANAGED,
-                                               .usage = MPSNN_TEXTURE_USAGE_SHADER_READ |
-                                                        MPSNN_TEXTURE_USAGE_SHADER_WRITE};
+    const mpsnn_array_type type = {.count = BATCH, .shape = {{1, 1, 2}, MPSNN_FORMAT_FLOAT32}};
     const mpsnn_loss_data target_data = {.size = {1, 1, 1}, .values = targets, .value_count = BATCH};
-    mpsnn_handle images[BATCH], labels[BATCH], loss_images[BATCH];
-    check(mpsnn_images_create(device, &descriptor, inputs, sizeof inputs, images, BATCH));
-    check(mpsnn_labels_create(device, NULL, &target_data, NULL, labels, BATCH));
-    check(mpsnn_get_object_of_each(labels, BATCH, MPSNN_PROPERTY_LOSS_IMAGE, loss_images));
+    mpsnn_batch images, labels;
+    check(mpsnn_image_batch_create(device, &type, inputs, sizeof inputs, &images));
+    check(mpsnn_labels_batch_create(device, NULL, &target_data, NULL, BATCH, &labels));
+    const mpsnn_batch loss_images = object_of(labels, MPSNN_PROPERTY_LOSS_IMAGE);
 
     const mpsnn_graph_arguments arguments = {.batch_size = BATCH,
-                                             .source_images = images,
-                                             .source_image_count = BATCH,
-                                             .source_states = labels,
-                                             .source_state_count = BATCH};
+                                             .has_batches = 1,
+                                             .source_images = &images,
+                                             .source_image_count = 1,
+                                             .source_states = &labels,
+                                             .source_state_count = 1};
     for (int step = 0; step <= STEPS; step++) {
         mpsnn_command_buffer commands;
         check(mpsnn_command_buffer_create(queue, &commands));
@@ -129,22 +113,12 @@ int main(void) {
         check(mpsnn_release(commands));
         if (step % 100 == 0) {
             float losses[BATCH];
-            check(mpsnn_wait_readable(loss_images, BATCH, -1));
-            check(mpsnn_images_read(loss_images, BATCH, losses, sizeof losses));
+            check(mpsnn_image_batch_read(loss_images, losses, sizeof losses, -1));
             printf("step %d: loss %f\n", step, losses[0] + losses[1] + losses[2] + losses[3]);
         }
     }
 
-    const mpsnn_handle rest[] = {graph,
-                                 queue,
-                                 device,
-                                 trainers[0].optimizer,
-                                 trainers[0].state,
-                                 trainers[1].optimizer,
-                                 trainers[1].state};
-    check(mpsnn_release_all(images, BATCH));
-    check(mpsnn_release_all(labels, BATCH));
-    check(mpsnn_release_all(loss_images, BATCH));
-    check(mpsnn_release_all(rest, sizeof rest / sizeof *rest));
+    const mpsnn_handle all[] = {images, labels, loss_images, graph, optimizer, queue, device};
+    check(mpsnn_release_all(all, sizeof all / sizeof *all));
     return 0;
 }

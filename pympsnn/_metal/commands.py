@@ -168,9 +168,11 @@ class MTLCommandBuffer(MetalObject):
         try:
             if kind is None and self._plain_root():
                 self.__dict__.setdefault("_commit_index", _completion.next_commit_index())
-                if not lib.mpsnn_command_buffer_run(self._handle, POLL_INTERVAL):
+                if not (status := lib.mpsnn_command_buffer_run(self._handle, POLL_INTERVAL)):
                     return
-            # After any failure above, the steps below take up the wait or find the error.
+                if status == lib.MPSNN_ERROR_CALLBACK:  # a C program's CPU update failed, which is reported only once
+                    check(status)
+            # After any other failure above, the steps below take up the wait or find the error.
             if kind is not None or self._root_buffers()[-1]._is_discarded:
                 self._discard_quietly()
                 return

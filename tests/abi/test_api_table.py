@@ -20,7 +20,7 @@ ADDED_NAMES = {"backend", "MPSFallbackWarning"}
 NUMPY = {"from_numpy", "numpy", "from_dlpack", "shape", "dtype"}
 ADDED_MEMBERS = {"MPSImage": NUMPY, "MPSMatrix": NUMPY, "MPSVector": NUMPY, "MPSKernel": {"archive"}}
 ADDED_MEMBERS |= {name: {"from_native", "native_pointer"} for name in ("MTLDevice", "MTLCommandQueue", "MTLResource")}
-ADDED_MEMBERS |= {"MPSCommandBuffer": {"allow_early_start"}}
+ADDED_MEMBERS |= {"MPSCommandBuffer": {"allow_early_start"}, "MPSNNGraph": {"run"}}
 ADDED_MEMBERS |= {"MTLBuffer": {"numpy"}, "MTLCommandBuffer": {"discard", "from_native", "native_pointer"}}
 
 

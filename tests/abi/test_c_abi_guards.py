@@ -62,7 +62,7 @@ def first_unused_kind(family):
 
 
 BAD_VALUES = {
-    "live_objects": [{"kind": 17}],
+    "live_objects": [{"kind": 18}],
     "get_uint": [{"property": 0}, {"property": lib.MPSNN_PROPERTY_LABEL}, {"property": lib.MPSNN_PROPERTY_WIDTH}],
     "set_uint": [{"property": lib.MPSNN_PROPERTY_KIND}, {"property": lib.MPSNN_PROPERTY_LEARNING_RATE}, {"value": TOP}],
     "set_real": [{"property": lib.MPSNN_PROPERTY_MOMENTUM_SCALE}, {"property": lib.MPSNN_PROPERTY_BETA1}],
@@ -83,6 +83,18 @@ BAD_VALUES = {
         {"descriptor": image_descriptor(storage_mode=lib.MPSNN_STORAGE_MODE_MEMORYLESS)},
     ],
     "images_read": [{"length": 23}, {"length": TOP}, {"count": 0}],
+    "image_batch_create": [
+        {"length": 23},
+        {"type": new("array_type", 0, ((3, 2, 1), lib.MPSNN_FORMAT_FLOAT32))},
+        {"type": new("array_type", 1, ((3, 2, 1), lib.MPSNN_FORMAT_NONE))},
+        {"type": new("array_type", 1, ((3, 2, 1), lib.MPSNN_FORMAT_FLOAT32), 2)},
+    ],
+    "image_batch_read": [{"length": 23}, {"length": TOP}],
+    "data_source_train": [{"pairs": 2}],
+    "trainer_update": [{"count": 0}],
+    "trainer_encode": [{"count": 0}],
+    "trainer_collect": [{"average_count": 1}, {"scale": math.inf}],
+    "graph_run": [{"source_count": 0}, {"result_count": 0}],
     "image_view": [{"first_slice": TOP}, {"slice_count": TOP}, {"channels": 0}, {"channels": TOP}],
     **{
         name: [

@@ -18,7 +18,7 @@ def test_handles_and_lengths_inside_structs_are_checked(device):
             assert_refuses("graph_encode", arguments, [status])
         o.sources[0] = o.image
         counts = [(f"{name}_count", 1) for name in ("result", "source_state", "destination_state")]
-        for field, value in [("batch_size", 2), ("batch_size", 2**63), ("reserved", [0, 1]), *counts]:
+        for field, value in [("batch_size", 2), ("batch_size", 2**63), ("has_batches", 2), ("reserved", [1]), *counts]:
             bad = new("graph_arguments", 1, o.sources, 1)
             setattr(bad, field, value)
             assert_refuses("graph_encode", arguments, [VALUE], arguments=bad)

@@ -43,9 +43,9 @@ OVERLOADED = {title: row for title, row in ROWS.items() if row[1].__code__.co_fl
 
 
 def empty(kind):
-    return object.__new__(
-        type("Mine", (kind,), dict.fromkeys(kind.__abstractmethods__)) if inspect.isabstract(kind) else kind
-    )
+    if inspect.isabstract(kind) or kind is mps.MTLCommandQueue:  # a queue of the exact class would skip the binding
+        kind = type("Mine", (kind,), dict.fromkeys(getattr(kind, "__abstractmethods__", ())))
+    return object.__new__(kind)
 
 
 def sample(apple_type, number):

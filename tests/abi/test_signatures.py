@@ -10,8 +10,8 @@ import pytest
 import pympsnn as mps
 
 MODULES = ["", ".capi", ".checkpoint", ".debug", ".layers", ".models", ".profiling", ".pytorch"]
-# The names of these keywords depend on the object or on the caller's data.
-OPEN_ENDED = {"Layer.assign"}
+# The names of these keywords, or the number of these arguments, depend on the object or on the caller's data.
+OPEN_ENDED = {"Layer.assign", "Encodes.run"}
 
 
 def public_functions():

@@ -11,7 +11,7 @@ from commands import run_main
 from support import FLOAT32, ROOT, needs_engine, run_python
 
 from benchmarks import __main__ as command
-from benchmarks import catalog, chart, digit_kernels, digits, limits, peak, sweep, timing, vgg
+from benchmarks import catalog, chart, digit_kernels, digits, host, interfaces, limits, peak, sweep, timing, vgg
 from benchmarks.layers import LayerShape
 from benchmarks.workload import OURS, assert_same_work
 from pympsnn.examples._common.aliases import Format
@@ -59,12 +59,10 @@ def test_results_that_differ_or_say_nothing_are_refused(ours, theirs):
 
 
 def test_the_charts_bars_are_in_proportion():
-    rows = {
-        name: {"peer": "<peer>", "ours_ms": {"median": 1}, "theirs_ms": {"median": ratio}, "ratio": {"median": ratio}}
-        for name, ratio in (("faster", 2.5), ("slower", 0.5))
-    }
-    widths = np.array([float(bar.get("width")) for bar in ElementTree.XML(chart.draw(rows, "&")).findall("{*}rect")])
-    np.testing.assert_allclose(widths / widths[1], [2.5, 1, 0.5, 1], rtol=0.01)
+    ratios = {"narrow/small/train": 2.5, "narrow/large/train": 1, "<mine>/small/infer": 0.5}
+    drawn = chart.draw({case: {"ratio": {"median": ratio}} for case, ratio in ratios.items()}, "&")
+    widths = np.array([float(bar.get("width")) for bar in ElementTree.XML(drawn).findall("{*}rect")])
+    np.testing.assert_allclose(widths / widths[1], [2.5, 1, 0.5], rtol=0.01)
 
 
 @pytest.mark.parametrize("name", catalog.WORKLOADS)
@@ -110,10 +108,10 @@ def test_a_peer_with_other_weights_is_noticed(device):
         sweep.peer_settings(ours, threads)
 
 
-def test_a_run_writes_its_figures_and_its_chart(tmp_path):
+def test_a_run_writes_its_figures(tmp_path):
     require(catalog.ONNX_RUNTIME)
     # Only a new process can choose its number of threads.
-    outputs = "--json", tmp_path / "figures.json", "--chart", tmp_path / "chart.svg"
+    outputs = "--json", tmp_path / "figures.json"
     child = run_python("-m", "benchmarks", "digits_infer", "--seconds=0.001", "--threads=1", *outputs, cwd=ROOT)
     assert child.returncode == 0, child.stderr
     found = json.loads((tmp_path / "figures.json").read_text())
@@ -122,7 +120,6 @@ def test_a_run_writes_its_figures_and_its_chart(tmp_path):
     assert "1 thread" in found["device"]
     assert row["ratio"]["median"] == pytest.approx(row["theirs_ms"]["median"] / row["ours_ms"]["median"])
     assert row["share_of_peak"] == pytest.approx(28 / row["ours_ms"]["median"] / found["peak_gigaflops"])
-    assert f"{row['ratio']['median']:.2f}x" in (tmp_path / "chart.svg").read_text()
 
 
 def test_a_part_of_the_sweep_is_summarized(tmp_path, monkeypatch):
@@ -136,11 +133,26 @@ def test_a_part_of_the_sweep_is_summarized(tmp_path, monkeypatch):
 
 def test_the_wide_benchmark_checks_its_peers_and_reports_the_held_out_networks_apart(tmp_path):
     require(catalog.ONNX_RUNTIME)
-    cases = ("perceptron/small", "plain_rnn/small/infer")
+    cases = ("perceptron/small", "plain_rnn/small/infer", "--chart", tmp_path / "chart.svg")
     results = figures(tmp_path, "--wide", "--threads", require(catalog.PYTORCH), *cases)
     assert list(results["geometric_means"]) == ["train, tuned", "infer, tuned", "infer, held out"]
     ratio = results["wide"]["plain_rnn/small/infer"]["ratio"]["median"]
     assert results["geometric_means"]["infer, held out"] == pytest.approx(ratio)
+    assert f"{ratio:.2f}x" in (tmp_path / "chart.svg").read_text()
+
+
+@pytest.mark.parametrize("route", interfaces.ROUTES)
+def test_each_interface_agrees_with_the_peers(device, route):
+    require(catalog.ONNX_RUNTIME)
+    _, peers = interfaces.steps_of(device, f"{route}/small", require(catalog.PYTORCH))
+    assert peers
+
+
+def test_the_hosts_costs_are_differences_between_steps(tmp_path, monkeypatch):
+    times = iter([0.1, 0.1 + 0.032, 0.1 + 0.064, 0.1 + 0.096, 0.1 + 0.128] * (1 + host.TURNS))
+    monkeypatch.setattr(host, "time_steps", lambda step, _: [next(times) * np.isfinite(step()).all()])
+    expected = {"fixed": 98, "dense": 1, "normalization": 2, "own_update": 3, "image": 0.5}
+    assert figures(tmp_path, "--host")["host_microseconds"] == pytest.approx(expected)
 
 
 def test_each_child_counts_its_own_memory(tmp_path, monkeypatch):
@@ -179,7 +191,7 @@ def test_our_side_runs_alone_without_a_peer():
         (["--threads", "0"], "must be above 0"),
         (["--half"], "needs --alone"),
         (["--alone", "--limits"], "compares nothing"),
-        (["--sweep", "--chart", "chart.svg"], "are for the workloads"),
+        (["--sweep", "--chart", "chart.svg"], "--chart needs --wide"),
         (["--json", "no/such/folder.json"], "does not exist"),
     ],
 )

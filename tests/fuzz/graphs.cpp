@@ -241,6 +241,54 @@ private:
         return made[0];
     }
 
+    void encode_batches(mpsnn_kernel graph, const Sources &nodes, size_t batch) {
+        Handles images, labels;
+        for (const mpsnn_image_node node : nodes.images)
+            images.push_back(make_image_batch(inputs_[node], wild() ? batch + 1 : batch));
+        for (const mpsnn_state_node node : nodes.labels)
+            labels.push_back(make_labels_batch(labels_[node].first, labels_[node].second, batch));
+        const size_t results = fuzzed_count(uint_of(graph, MPSNN_PROPERTY_RESULT_IMAGE_IS_NEEDED)),
+                     exported = fuzzed_count(count_of(graph, MPSNN_PROPERTY_INTERMEDIATE_IMAGE_NODES)),
+                     states = batch * count_of(graph, MPSNN_PROPERTY_RESULT_STATE_NODES);
+        mpsnn_handle *out[] = {array<mpsnn_batch>(results), array<mpsnn_batch>(exported),
+                               array<mpsnn_state>(states)};
+        const mpsnn_graph_arguments a{number(batch), fuzzed(images), images.size(), fuzzed(labels),
+                                      labels.size(), fuzzed(out[0]), results,       out[1],
+                                      exported,      out[2],         states,        number(1)};
+        // A batch may be split into its elements before the encode, before the commit or after it.
+        const auto split_some = [batch] {
+            if (one_in(4))
+                make_list(batch, mpsnn_get_list, any(MPSNN_KIND_BATCH), MPSNN_PROPERTY_ELEMENTS);
+        };
+        split_some();
+        if (!call(mpsnn_graph_encode, fuzzed(graph), commands(), fuzzed(&a)))
+            return;
+        const Handles made[] = {keep(out[0], results), keep(out[1], exported), keep(out[2], states), labels};
+        split_some();
+        inspect(made[below(4)]);
+        split_some();
+    }
+
+    void run_on_arrays(mpsnn_kernel graph, const Sources &nodes, size_t batch) {
+        const size_t source_count = nodes.images.size(), capacity = fuzzed_count(8);
+        mpsnn_image_shape *given = array<mpsnn_image_shape>(source_count),
+                          *shapes = array<mpsnn_image_shape>(capacity);
+        mpsnn_array *sources = array<mpsnn_array>(source_count);
+        for (size_t i = 0; i < source_count; i++) {
+            given[i] = {inputs_[nodes.images[i]].size, inputs_[nodes.images[i]].format};
+            sources[i] = make_array(given[i], batch);
+        }
+        size_t count = 0;
+        if (!call(mpsnn_graph_result_shapes, fuzzed(graph), fuzzed(given), source_count, fuzzed(shapes),
+                  capacity, &count) ||
+            count > capacity)
+            return;
+        mpsnn_array *results = array<mpsnn_array>(count);
+        for (size_t i = 0; i < count; i++)
+            results[i] = source_count && wild() ? sources[0] : make_array(shapes[i], batch);
+        call(mpsnn_graph_run, fuzzed(graph), fuzzed(sources), source_count, fuzzed(results), count);
+    }
+
     void infer_shapes(mpsnn_kernel graph, const Sources &nodes) {
         const size_t source_count = fuzzed_count(nodes.images.size()), capacity = fuzzed_count(32);
         mpsnn_image_shape *sources = array<mpsnn_image_shape>(source_count);
@@ -263,7 +311,12 @@ private:
             if (one_in(6))
                 infer_shapes(graph, nodes);
             give_allocator(graph);
-            encode(graph, nodes, one_of({2, 1, 3, 2, 5, 9}), one_in(6) ? fuzzed_count(2 + below(2)) : 1);
+            if (const size_t batch = one_of({2, 1, 3, 2, 5, 9}); one_in(3))
+                encode_batches(graph, nodes, batch);
+            else if (nodes.labels.empty() && one_in(3))
+                run_on_arrays(graph, nodes, batch);
+            else
+                encode(graph, nodes, batch, one_in(6) ? fuzzed_count(2 + below(2)) : 1);
             if (!one_in(4))
                 finish_commands();
             if (one_in(6))

@@ -162,7 +162,7 @@ mpsnn_command_buffer commands() {
     if (!open_buffer) {
         if (!queue || one_in(8))
             queue = make(mpsnn_queue_create, device);
-        open_buffer = make(mpsnn_command_buffer_create, queue);
+        open_buffer = make(one_in(6) ? mpsnn_command_buffer_wrap : mpsnn_command_buffer_create, queue);
         while (one_in(3))
             open_buffer = make(mpsnn_command_buffer_wrap, open_buffer);
     }
@@ -193,8 +193,11 @@ void finish_commands() {
         root = buffer;
     committed.push_back(root);
     const bool goes_on = is_wrapper && one_in(3);
-    if (!call(goes_on ? mpsnn_command_buffer_commit_and_continue : mpsnn_command_buffer_commit, buffer) ||
-        !goes_on)
+    if (!goes_on && one_in(4))
+        call(mpsnn_command_buffer_run, buffer, real(-1));
+    else if (!goes_on)
+        call(mpsnn_command_buffer_commit, buffer);
+    if (!goes_on || !call(mpsnn_command_buffer_commit_and_continue, buffer))
         open_buffer = 0;
     if (!one_in(6))
         wait_for(root);

@@ -21,9 +21,11 @@ std::vector<Property> discover(mpsnn_handle handle) {
                                       {100, 105},
                                       {200, 207},
                                       {300, 323},
+                                      {350, 351},
                                       {400, 420},
                                       {500, 504},
                                       {600, 613},
+                                      {650, 651},
                                       {700, 709},
                                       {800, 803},
                                       {900, 951},
@@ -118,7 +120,7 @@ void read_properties(mpsnn_handle handle) {
 
 void use_library() {
     call(mpsnn_backend, fuzzed(array<mpsnn_backend_info>(1)));
-    call(mpsnn_live_objects, choice(15), fuzzed(array<uint64_t>(1)));
+    call(mpsnn_live_objects, choice(MPSNN_KIND_BATCH + 1), fuzzed(array<uint64_t>(1)));
     call(mpsnn_check_padding_method, some_padding());
     make(mpsnn_device_preferred, choice(4));
     make_list(2, mpsnn_device_list);

@@ -51,6 +51,12 @@ mpsnn_handle make_over_buffer(Create create, const Descriptor &d, uint64_t lengt
                 fuzzed(&d));
 }
 
+mpsnn_loss_data some_loss_data(const mpsnn_size &size, size_t count) {
+    const mpsnn_size own = altered(size);
+    const size_t values = fuzzed_count(elements(own) * count);
+    return {own, choice(2), fuzzed(floats(values, true)), values};
+}
+
 } // namespace
 
 uint32_t some_format() { return one_in(2) ? 1 + choice(4) : MPSNN_FORMAT_FLOAT32; }
@@ -112,18 +118,31 @@ Handles make_labels(const mpsnn_size &size, bool is_reduced, size_t count) {
                         one_in(2) ? make_images({size, some_format()}, 1)[0] : 0);
         return states;
     }
-    const auto some_data = [&] {
-        const mpsnn_size own = altered(size);
-        const size_t values = fuzzed_count(elements(own) * count);
-        return mpsnn_loss_data{own, choice(2), fuzzed(floats(values, true)), values};
-    };
-    const mpsnn_loss_data labels = some_data(), weights = some_data();
+    const mpsnn_loss_data labels = some_loss_data(size, count), weights = some_loss_data(size, count);
     if (one_in(8))
         call(mpsnn_check_loss_data, fuzzed(&labels));
     mpsnn_state *made = array<mpsnn_state>(count);
     call(mpsnn_labels_create, fuzzed(device), loss_size, fuzzed(&labels), one_in(3) ? &weights : nullptr,
          fuzzed(made), count);
     return keep(made, count);
+}
+
+mpsnn_array make_array(const mpsnn_image_shape &shape, size_t count) {
+    mpsnn_array_type *type = array<mpsnn_array_type>(1);
+    *type = {number(count), {altered(shape.size), wild() ? choice(5) : shape.format}, choice(2)};
+    const size_t length = fuzzed_count(bytes_of({type->shape.size, type->shape.format}) * count);
+    return {fuzzed(type), fuzzed(some_bytes(length)), length};
+}
+
+mpsnn_batch make_image_batch(const Shape &shape, size_t count) {
+    const mpsnn_array a = make_array({shape.size, shape.format}, count);
+    return make(mpsnn_image_batch_create, fuzzed(device), a.type, a.bytes, a.length);
+}
+
+mpsnn_batch make_labels_batch(const mpsnn_size &size, bool is_reduced, size_t count) {
+    const mpsnn_loss_data labels = some_loss_data(size, count), weights = some_loss_data(size, count);
+    return make(mpsnn_labels_batch_create, fuzzed(device), is_reduced != wild() ? nullptr : &size,
+                fuzzed(&labels), one_in(3) ? &weights : nullptr, count);
 }
 
 mpsnn_buffer make_buffer(size_t length, const void *bytes) {
@@ -179,6 +198,11 @@ void inspect(const Handles &resources) {
     if (kind_of(first) == MPSNN_KIND_IMAGE) {
         length = fuzzed_count(bytes_of(shape_of(first)) * resources.size());
         call(mpsnn_images_read, fuzzed(resources), resources.size(), fuzzed(scratch(length)), length);
+    } else if (uint64_t s[6]; kind_of(first) == MPSNN_KIND_BATCH) {
+        if (!call(mpsnn_get_tuple, first, MPSNN_PROPERTY_SHAPE, s, 6))
+            return inspect({object_of(first, MPSNN_PROPERTY_LOSS_IMAGE)});
+        length = fuzzed_count(s[0] * s[1] * bytes_of({{s[3], s[2], s[4]}, static_cast<uint32_t>(s[5])}));
+        call(mpsnn_image_batch_read, fuzzed(first), fuzzed(scratch(length)), length, real(-1));
     } else if (kind_of(first) == MPSNN_KIND_STATE) {
         call(mpsnn_state_buffer_size, first, between(0, 2), fuzzed(array<uint64_t>(1)));
         if (call(mpsnn_dropout_state_mask, first, nullptr, 0, fuzzed(&length)) && length < 1 << 18)

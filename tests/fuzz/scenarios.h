@@ -29,6 +29,9 @@ Shape shape_of(mpsnn_image image);
 mpsnn_image_descriptor descriptor_of(const Shape &shape, mpsnn_handle owner);
 Handles make_images(const Shape &shape, size_t count, bool may_be_blank = false);
 Handles make_labels(const mpsnn_size &size, bool is_reduced, size_t count);
+mpsnn_array make_array(const mpsnn_image_shape &shape, size_t count);
+mpsnn_batch make_image_batch(const Shape &shape, size_t count);
+mpsnn_batch make_labels_batch(const mpsnn_size &size, bool is_reduced, size_t count);
 mpsnn_buffer make_buffer(size_t length, const void *bytes = nullptr);
 mpsnn_matrix make_matrix(uint64_t rows, uint64_t columns, uint32_t type = MPSNN_DATA_TYPE_FLOAT32,
                          uint64_t count = 1);
@@ -87,5 +90,7 @@ void give_allocator(mpsnn_handle handle);
 
 // Creates an optimizer and encodes one step. `counts` has the lengths of the moment vectors, or 0 for none.
 void optimize(mpsnn_handle gradient, mpsnn_handle values, mpsnn_handle result, const uint64_t (&counts)[2]);
+// A trainer of a random optimizer, which may be collecting. `counts` has the lengths of its tensors.
+mpsnn_kernel make_trainer(const uint64_t (&counts)[2]);
 
 } // namespace fuzz

@@ -128,6 +128,18 @@ void share(mpsnn_data_source handle, bool is_normalization) {
     call(mpsnn_data_source_share, fuzzed(handle), fuzzed(values), fuzzed(statistics));
 }
 
+mpsnn_kernel trainer_for(const Source &source) {
+    return fuzzed(make_trainer({source.first_count(), source.second_count()}));
+}
+
+void share_or_train(const Source &source) {
+    if (one_in(4))
+        share(source.handle, source.is_normalization);
+    if (one_in(4))
+        call(mpsnn_data_source_train, fuzzed(source.handle), trainer_for(source),
+             1 + choice(source.is_normalization ? 3 : 1));
+}
+
 } // namespace
 
 mpsnn_neuron some_neuron(uint64_t channels) {
@@ -189,8 +201,7 @@ mpsnn_data_source make_weights(mpsnn_convolution c, bool is_binary, bool is_plai
                                                 fuzzed(update_on_cpu)};
     source.handle = make(mpsnn_data_source_create, loads != wild() ? nullptr : &w,
                          one_in(6) && !loads ? nullptr : &callbacks);
-    if (one_in(4))
-        share(source.handle, source.is_normalization);
+    share_or_train(source);
     if (one_in(12))
         call(mpsnn_data_source_describe, fuzzed(make(mpsnn_data_source_snapshot, fuzzed(source.handle))),
              fuzzed(array<mpsnn_weights>(1)));
@@ -212,8 +223,7 @@ mpsnn_data_source make_normalization(uint64_t channels, bool has_groups) {
         fuzzed(forget)};
     source.handle = make(mpsnn_normalization_source_create, loads != wild() ? nullptr : &source.normalization,
                          one_in(6) && !loads ? nullptr : &callbacks);
-    if (one_in(4))
-        share(source.handle, source.is_normalization);
+    share_or_train(source);
     if (one_in(12))
         call(mpsnn_normalization_source_describe,
              fuzzed(make(mpsnn_data_source_snapshot, fuzzed(source.handle))),
@@ -243,7 +253,11 @@ mpsnn_state make_layer_state(mpsnn_data_source handle, uint32_t pair) {
 
 void optimize_layer(mpsnn_data_source handle, mpsnn_state gradient, mpsnn_state values, mpsnn_state result) {
     const Source &source = source_of(handle);
-    optimize(gradient, values, result, {source.first_count(), one_in(8) ? 0 : source.second_count()});
+    if (one_in(4))
+        call(mpsnn_trainer_update, trainer_for(source), commands(), fuzzed(Handles{gradient}), 1,
+             fuzzed(result));
+    else
+        optimize(gradient, values, result, {source.first_count(), one_in(8) ? 0 : source.second_count()});
 }
 
 void forget_sources() { sources.clear(); }

@@ -48,6 +48,7 @@ class Objects:
         self.convolution = new("convolution", (3, 2, 1, 1, 1, 1), 1, 1, 1)
         self.neuron, self.loss = new("neuron", lib.MPSNN_NEURON_RELU), new("loss", weight=1)
         self.loss_data = new("loss_data", (3, 2, 1), 0, self.floats, 6)
+        self.array_type = new("array_type", 1, ((3, 2, 1), lib.MPSNN_FORMAT_FLOAT32))
 
     def __enter__(self):
         # Tests pass these as handles of the wrong kind, and must not count them as leaks.
@@ -130,7 +131,18 @@ class Objects:
     source, input = made_by("data_source_create"), made_by("image_node_create")
     filter = made_by("neuron_node_create")
     texture, scale = made_by("texture_create"), made_by("scale_create")
-    blit = made_by("blit_create")
+    blit, batch, trainer = made_by("blit_create"), made_by("image_batch_create"), made_by("trainer_create")
+
+    def trained_source(self):
+        """A source that has its own states already, so that they do not count as leaks."""
+        return self.after("data_source_train", self.source, self.trainer, 1)
+
+    def float_graph(self):
+        return self.after("set_uint", self.graph, lib.MPSNN_PROPERTY_FORMAT, lib.MPSNN_FORMAT_FLOAT32)
+
+    def host_array(self):
+        self.arrays.append(values := ffi.new("float[6]"))
+        return new("array", self.array_type, values, 24)
 
     @functools.cached_property
     def image(self):
@@ -283,7 +295,11 @@ OPTIONAL = {
     "set_allocator context",
     "weights_state_wrap biases",
     "weights_state_wrap convolution",
-    *(f"labels_{name} {parameter}" for name in ("create", "wrap") for parameter in ("loss_size", "weights")),
+    *(
+        f"labels_{name} {parameter}"
+        for name in ("create", "batch_create", "wrap")
+        for parameter in ("loss_size", "weights")
+    ),
     *(f"{name}_node_create gradient" for name in ("convolution", "neuron", "pooling", "dropout", "soft_max")),
     *(f"node_training_graph {parameter}" for parameter in ("source_gradient", "handler", "context")),
     "graph_create needed",
@@ -327,6 +343,7 @@ CALLS = {
     "command_buffer_discard": lambda o: [o.commands],
     "command_buffer_commit_and_continue": lambda o: [o.wrapper],
     "command_buffer_wait": lambda o: [o.after("command_buffer_commit", o.commands), -1],
+    "command_buffer_run": lambda o: [o.commands, -1],
     "command_buffer_prefetch": lambda o: [o.commands, 100],
     "command_buffer_allow_early_start": lambda o: [o.commands],
     # The buffer is never committed, so this handler is never called.
@@ -373,6 +390,8 @@ CALLS = {
         1,
     ],
     "images_read": lambda o: [[o.image], 1, o.floats, 24],
+    "image_batch_create": lambda o: [o.device, o.array_type, o.floats, 24, out()],
+    "image_batch_read": lambda o: [o.batch, ffi.new("float[6]"), 24, -1],
     "image_view": lambda o: [o.image, 0, 1, 1, out()],
     "image_read": lambda o: [o.image, new("image_part"), o.floats, 24],
     "image_write": lambda o: [o.image, new("image_part"), o.floats, 24],
@@ -401,6 +420,17 @@ CALLS = {
     "normalization_source_create": lambda o: [o.normalization(), NULL, out()],
     "normalization_source_describe": lambda o: [o.normalization_source, new("normalization")],
     "data_source_share": lambda o: [o.source, 0, 0],
+    "trainer_create": lambda o: [new("trainer", o.optimizer), out()],
+    "data_source_train": lambda o: [o.trained_source(), o.trainer, 1],
+    "trainer_update": lambda o: [
+        o.trainer,
+        o.commands,
+        [o.exported_state(o.batch_normalization())],
+        1,
+        o.make("normalization_state_create", lib.MPSNN_MEAN_AND_VARIANCE, o.device, 1),
+    ],
+    "trainer_encode": lambda o: [o.trainer, o.commands, [o.vector], [o.vector], 1],
+    "trainer_collect": lambda o: [o.trainer, [o.vector], 1, [o.vector, o.vector], 2, 0.5],
     "data_source_snapshot": lambda o: [o.source, out()],
     "normalization_state_create": lambda o: [lib.MPSNN_GAMMA_AND_BETA, o.device, 6, out()],
     "normalization_state_wrap": lambda o: [
@@ -419,6 +449,7 @@ CALLS = {
     "weights_state_create": lambda o: [o.device, o.convolution, out()],
     "weights_state_wrap": lambda o: [o.buffer, 0, o.buffer, 0, o.convolution, out()],
     "labels_create": lambda o: [o.device, NULL, o.loss_data, NULL, out(2), 1],
+    "labels_batch_create": lambda o: [o.device, NULL, o.loss_data, NULL, 1, out()],
     "labels_wrap": lambda o: [o.device, NULL, o.image, o.image, out()],
     "image_node_create": lambda o: [out()],
     "convolution_node_create": lambda o: [lib.MPSNN_CONVOLUTION_PLAIN, o.input, o.source, NULL, out()],
@@ -467,6 +498,8 @@ CALLS = {
         size(),
     ],
     "graph_encode": lambda o: [o.graph, o.commands, new("graph_arguments", 1, o.sources, 1)],
+    "graph_run": lambda o: [o.float_graph(), o.host_array(), 1, o.host_array(), 1],
+    "graph_result_shapes": lambda o: CALLS["graph_shapes"](o),
     "image_kernel_create": lambda o: [
         o.device,
         new("image_kernel", new("node", lib.MPSNN_FAMILY_CONVOLUTION, weights=o.source)[0]),
