@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, ClassVar, overload
+from typing import Any, ClassVar, Self, overload
 
 import numpy as np
 
 from .._ffi.arguments import Array, array, bind, instance, integer, member, require_readable_as
 from .._ffi.library import check, ffi, lib, wait
 from .._ffi.members import Descriptor, Field
-from .._ffi.object import Property, commands_handle, device_handle, handle_of
+from .._ffi.object import Property, commands_handle, device_handle, get_uints, handle_of
 from .._metal.buffer import MTLBuffer
 from .._metal.commands import MTLCommandBuffer
 from .._metal.device import MTLDevice
@@ -31,7 +31,7 @@ def _strides(where: str, name: str, count: int, data_type: object) -> tuple[int,
     return _row_bytes(integer(where, name, count), member(where, "data_type", data_type, MPSDataType))
 
 
-@functools.lru_cache
+@functools.lru_cache(1024)
 def _row_bytes(count: int, data_type: MPSDataType) -> tuple[int, int]:
     out = ffi.new("uint64_t[2]")
     check(lib.mpsnn_row_bytes(count, data_type, out, out + 1))
@@ -105,10 +105,11 @@ class MPSMatrixDescriptor(Descriptor):
 
     def _struct(self) -> Any:
         # A single matrix never uses the stride between matrices, so a stale default is replaced here, not refused.
-        is_default = self._is_tight and self.matrices == 1
-        step = min(self.rows * self.row_bytes, 2**64 - 1) if is_default else self.matrix_bytes
-        values = (self.rows, self.columns, self.matrices, self.row_bytes, step, self.data_type)
-        return ffi.new("mpsnn_matrix_descriptor *", values)
+        values = self._values
+        rows, matrices, row_bytes = values["rows"], values["matrices"], values["row_bytes"]
+        step = min(rows * row_bytes, 2**64 - 1) if self._is_tight and matrices == 1 else values["matrix_bytes"]
+        fields = (rows, values["columns"], matrices, row_bytes, step, values["data_type"])
+        return ffi.new("mpsnn_matrix_descriptor *", fields)
 
     def _bytes(self) -> int:
         return self.matrices * int(self._struct().matrix_bytes)
@@ -168,11 +169,17 @@ class MPSVectorDescriptor(Descriptor):
         return self.vectors * max(int(self._struct().vector_bytes), self._tight_bytes())
 
 
+def _layout_ids_of(*names: str) -> list[int]:
+    """Return the ids of the properties that a read needs. `names` are the axes, and then the strides."""
+    return [getattr(lib, f"MPSNN_PROPERTY_{name}") for name in ("DATA_TYPE", "OFFSET", *names)]
+
+
 class _BufferView(Resource, DLPackArray):
     """The base of matrices and vectors: a typed view of an MTLBuffer."""
 
     _descriptor: ClassVar[Any]
     _constructor: ClassVar[Any]
+    _layout_ids: ClassVar[list[int]]
 
     device: Property[MTLDevice] = Property(None, "The device that holds the data.")
     data_type = Property(MPSDataType, "The type of each element.")
@@ -201,14 +208,24 @@ class _BufferView(Resource, DLPackArray):
         """The dtype of what numpy() returns."""
         return DTYPES[self.data_type]
 
+    @classmethod
+    def _holding(cls, device: int, struct: Any, values: Array) -> Self:
+        """Create one with a copy of the values. A Python descriptor would cost more than a small copy."""
+        view = cls.__new__(cls)
+        view._create(cls._constructor, device, 0, struct)
+        view._fill(values)
+        return view
+
     def _fill(self, values: Array) -> None:
         self.data._write(0, values)
 
-    def _read(self, shape: tuple[int, ...], steps: tuple[int, ...]) -> Array:
+    def _read(self) -> Array:
         """Return a copy of the elements. A first axis of size 1 is dropped."""
         wait(lib.mpsnn_wait_readable, [self._handle], 1)
-        dtype = self.dtype
-        values: Array = np.ndarray(shape, dtype, self.data._peek(), self.offset, (*steps, dtype.itemsize))
+        data_type, offset, *layout = get_uints(self._handle, self._layout_ids)
+        dtype, axes = DTYPES[data_type], (len(layout) + 1) // 2
+        shape, steps = layout[:axes], (*layout[axes:], dtype.itemsize)
+        values: Array = np.ndarray(shape, dtype, self.data._peek(), offset, steps)
         return np.array(values[0] if shape[0] == 1 else values, order="C")
 
     __array__ = as_array
@@ -218,6 +235,7 @@ class MPSMatrix(_BufferView):
     """A row-major matrix, or a batch of matrices, in a buffer."""
 
     _descriptor, _constructor = MPSMatrixDescriptor, lib.mpsnn_matrix_create
+    _layout_ids = _layout_ids_of("MATRICES", "ROWS", "COLUMNS", "MATRIX_BYTES", "ROW_BYTES")
     _repr_names = ("rows", "columns", "data_type")
 
     rows = Property(int, "The number of rows in each matrix.")
@@ -244,13 +262,11 @@ class MPSMatrix(_BufferView):
         """Create a tightly packed matrix that holds a copy of the array, in the same dtype."""
         shapes = {2: "(rows, columns)", 3: "(matrices, rows, columns)"}
         values = array("MPSMatrix.from_numpy", "values", values, shapes, DATA_TYPES)
-        device_handle("MPSMatrix.from_numpy", device)  # the constructor would also accept a buffer
+        handle, data_type = device_handle("MPSMatrix.from_numpy", device), DATA_TYPES[values.dtype]
         matrices, rows, columns = (1, *values.shape)[-3:]
-        matrix = MPSMatrix(
-            device, MPSMatrixDescriptor(rows, columns, None, DATA_TYPES[values.dtype], matrices=matrices)
-        )
-        matrix._fill(values)
-        return matrix
+        row_bytes = _row_bytes(columns, data_type)[0]
+        fields = (rows, columns, matrices, row_bytes, rows * row_bytes, data_type)
+        return MPSMatrix._holding(handle, ffi.new("mpsnn_matrix_descriptor *", fields), values)
 
     @staticmethod
     def from_dlpack(device: MTLDevice, tensor: object, *, copy: bool | None = None) -> "MPSMatrix":
@@ -264,13 +280,14 @@ class MPSMatrix(_BufferView):
 
     def numpy(self) -> Array:
         """Return a (rows, columns) or (matrices, rows, columns) copy. Waits for the work that writes it."""
-        return self._read((self.matrices, self.rows, self.columns), (self.matrix_bytes, self.row_bytes))
+        return self._read()
 
 
 class MPSVector(_BufferView):
     """A vector, or a batch of vectors, in a buffer."""
 
     _descriptor, _constructor = MPSVectorDescriptor, lib.mpsnn_vector_create
+    _layout_ids = _layout_ids_of("VECTORS", "LENGTH", "VECTOR_BYTES")
     _repr_names = ("length", "data_type")
 
     length = Property(int, "The number of elements in each vector.")
@@ -294,11 +311,10 @@ class MPSVector(_BufferView):
     def from_numpy(device: MTLDevice, values: Array) -> "MPSVector":
         """Create a tightly packed vector that holds a copy of the array, in the same dtype."""
         values = array("MPSVector.from_numpy", "values", values, {1: "(length,)", 2: "(vectors, length)"}, DATA_TYPES)
-        device_handle("MPSVector.from_numpy", device)
+        handle, data_type = device_handle("MPSVector.from_numpy", device), DATA_TYPES[values.dtype]
         vectors, length = (1, *values.shape)[-2:]
-        vector = MPSVector(device, MPSVectorDescriptor(length, DATA_TYPES[values.dtype], vectors=vectors))
-        vector._fill(values)
-        return vector
+        fields = (length, vectors, _row_bytes(length, data_type)[0], data_type)
+        return MPSVector._holding(handle, ffi.new("mpsnn_vector_descriptor *", fields), values)
 
     @staticmethod
     def from_dlpack(device: MTLDevice, tensor: object, *, copy: bool | None = None) -> "MPSVector":
@@ -312,7 +328,7 @@ class MPSVector(_BufferView):
 
     def numpy(self) -> Array:
         """Return a (length,) or (vectors, length) copy. Waits for the work that writes the vector."""
-        return self._read((self.vectors, self.length), (self.vector_bytes,))
+        return self._read()
 
 
 class MPSTemporaryMatrix(MPSMatrix):

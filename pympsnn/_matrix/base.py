@@ -1,7 +1,11 @@
 """The base classes of the matrix kernels."""
 
+import itertools
+import operator
+from array import array
 from typing import Any
 
+from .._core.batches import handles_of
 from .._core.kernel import MPSKernel
 from .._ffi.arguments import Bytes, floats, member, real, with_explicit_zeros
 from .._ffi.library import check, ffi, lib
@@ -19,6 +23,13 @@ def operand_handle(where: str, name: str, value: object, *, is_optional: bool) -
     """The keyword `name` says whether the operand is a matrix or a vector."""
     kind = "MPSVector" if name.endswith("vector") else "MPSMatrix"
     return optional_handle(where, name, value, kind) if is_optional else handle_of(where, name, value, kind)
+
+
+def repeated_handles_of(where: str, name: str, objects: object, class_name: str) -> "array[int]":
+    """Like handles_of(), and quick for a long list of one object, as of time steps or of a gather's copies."""
+    if type(objects) is list and len(objects) > 4 and all(map(operator.is_, objects, itertools.repeat(objects[0]))):
+        return array("Q", handles_of(where, name, objects[:1], class_name)) * len(objects)
+    return array("Q", handles_of(where, name, objects, class_name))
 
 
 def origin_property(matrix: str) -> Property[MTLOrigin]:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, overload
 
+import numpy as np
+
 from .._core.batches import handles_of
 from .._core.image import MPSImage
 from .._core.matrix import MPSMatrix, MPSVector
@@ -15,14 +17,19 @@ from .._metal.device import MTLDevice
 from ..enums import MPSDataLayout
 from ..errors import MPSValueError
 from ..structs import MPSMatrixCopyOffsets
-from .base import MatrixKernel, origin_property
+from .base import MatrixKernel, origin_property, repeated_handles_of
 
 _NO_OFFSETS = MPSMatrixCopyOffsets(0, 0, 0, 0)
 _UINT32_MAX = 2**32 - 1
+_WORDS = ffi.sizeof("mpsnn_matrix_copy") // 8  # of which the first two are the handles
 
 
 class MPSMatrixCopyDescriptor(StrictAttributes):
     """A list of block copies. They run in any order, so no destination block may overlap any other block."""
+
+    _count, _offset = 1, 0
+    _offset_vector: MPSVector | None = None
+    _array: Any = None  # the mpsnn_matrix_copy of each operation, once all are set
 
     @overload
     def __init__(
@@ -47,33 +54,32 @@ class MPSMatrixCopyDescriptor(StrictAttributes):
         """
         where, first = type(self).__name__, args[0] if args else None
         self._operations: dict[int, tuple[MPSMatrix, MPSMatrix, tuple[int, ...]]] = {}
-        self._count, self._offset = 1, 0
-        self._offset_vector: MPSVector | None = None
         if isinstance(first, MTLDevice) or kwargs.get("device") is not None:
             given = bind(where, args, ("device", "count"), kwargs)
             device_handle(where, given["device"])
             self._count = integer(where, "count", given["count"], 1, _UINT32_MAX)
-        elif isinstance(first, Sequence) or kwargs.get("source_matrices") is not None:
+        elif isinstance(first, (list, Sequence)) or kwargs.get("source_matrices") is not None:
             order = ("source_matrices", "destination_matrices", "offset_vector", "offset")
             self._set_all(where, **bind(where, args, order, kwargs))
         else:
             given = bind(where, args, ("source_matrix", "destination_matrix", "offsets"), kwargs)
-            self.set_copy_operation(
-                0, **{name: value for name, value in given.items() if name != "offsets" or value is not None}
-            )
+            source, destination, offsets = given.values()
+            self.set_copy_operation(0, source, destination, _NO_OFFSETS if offsets is None else offsets)
 
     def _set_all(
         self, where: str, source_matrices: Any, destination_matrices: Any, offset_vector: Any, offset: object
     ) -> None:
-        self._count = len(handles_of(where, "source_matrices", source_matrices, "MPSMatrix"))
-        count = len(handles_of(where, "destination_matrices", destination_matrices, "MPSMatrix"))
-        if not 0 < count == self._count:
+        sources = repeated_handles_of(where, "source_matrices", source_matrices, "MPSMatrix")
+        destinations = repeated_handles_of(where, "destination_matrices", destination_matrices, "MPSMatrix")
+        if not 0 < len(destinations) == len(sources):
             raise MPSValueError(
-                f"{where}: source_matrices has {self._count} entries and destination_matrices {count}; "
+                f"{where}: source_matrices has {len(sources)} entries and destination_matrices {len(destinations)}; "
                 "they must have as many, and at least one"
             )
-        pairs = zip(source_matrices, destination_matrices, strict=True)
-        self._operations = {index: (*pair, _NO_OFFSETS) for index, pair in enumerate(pairs)}
+        self._count, self._listed = len(sources), (*source_matrices, *destination_matrices)  # to keep them alive
+        words = np.zeros((len(sources), _WORDS), np.uint64)  # a gather lists thousands, which cffi would fill slowly
+        words[:, 0], words[:, 1] = sources, destinations
+        self._array = ffi.from_buffer("mpsnn_matrix_copy[]", words)
         optional_handle(where, "offset_vector", offset_vector, "MPSVector")
         self._offset_vector, self._offset = offset_vector, 0 if offset is None else integer(where, "offset", offset)
 
@@ -85,20 +91,26 @@ class MPSMatrixCopyDescriptor(StrictAttributes):
         Mirrors ``setCopyOperationAtIndex:sourceMatrix:destinationMatrix:offsets:``.
         """
         where = type(self).__name__
-        self._operations[integer(where, "index", index, 0, self._count - 1)] = (
+        a, b, at = operation = (
             instance(where, "source_matrix", source_matrix, MPSMatrix),
             instance(where, "destination_matrix", destination_matrix, MPSMatrix),
             integers(where, "offsets", offsets, MPSMatrixCopyOffsets, highest=_UINT32_MAX),
         )
+        self._operations[place := integer(where, "index", index, 0, self._count - 1)] = operation
+        if self._array is not None:
+            self._array[place] = (a._handle, b._handle, *at)
 
     def _copies(self, where: str) -> Any:
+        if self._array is not None:
+            return self._array
         try:
             operations = [self._operations[index] for index in range(self._count)]
         except KeyError as index:
             raise MPSValueError(
                 f"{where}: operation {index} of copy_descriptor was never set; call set_copy_operation() for each"
             ) from None
-        return ffi.new("mpsnn_matrix_copy[]", [(a._handle, b._handle, *offsets) for a, b, offsets in operations])
+        self._array = ffi.new("mpsnn_matrix_copy[]", [(a._handle, b._handle, *at) for a, b, at in operations])
+        return self._array
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self._count}>"

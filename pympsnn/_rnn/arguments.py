@@ -1,13 +1,15 @@
 """The arguments of one encode of a recurrent layer."""
 
-import operator
+from array import array
 from typing import Any
 
-from .._core.batches import handles_of
 from .._ffi.arguments import integer, items, output_list
 from .._ffi.library import check, ffi, lib
 from .._ffi.object import commands_handle, get_uint, optional_handle, wrap
+from .._matrix.base import repeated_handles_of
 from .states import MPSRNNMatrixTrainingState, MPSRNNRecurrentImageState, MPSRNNRecurrentMatrixState
+
+_WORDS = ffi.typeof("uint64_t[]")
 
 
 class EncodeArguments:
@@ -22,16 +24,15 @@ class EncodeArguments:
         self._arrays: list[Any] = []
         self._outputs: list[tuple[list[Any], Any, type[Any]]] = []
 
-    def _array(self, values: Any) -> tuple[Any, int]:
-        array = ffi.new("uint64_t[]", values)
-        self._arrays.append(array)
-        return array, len(array)
+    def _array(self, values: "array[int]") -> tuple[Any, int]:
+        self._arrays.append(view := ffi.from_buffer(_WORDS, values))
+        return view, len(values)
 
     def _handles(self, name: str, objects: object, class_name: str = "MPSMatrix") -> tuple[Any, int]:
-        return self._array(list(handles_of(self._where, name, objects, class_name)))
+        return self._array(repeated_handles_of(self._where, name, objects, class_name))
 
     def _output(self, name: str, given: object, count: int, kind: type[Any]) -> tuple[Any, int]:
-        self._outputs.append((output_list(self._where, name, given), self._array(count)[0], kind))
+        self._outputs.append((output_list(self._where, name, given), self._array(array("Q", [0]) * count)[0], kind))
         return self._arrays[-1], count
 
     def sequence(self, field: str, name: str, steps: object, offsets_name: str = "", offsets: object = None) -> None:
@@ -40,7 +41,7 @@ class EncodeArguments:
         if offsets is not None:
             given = items(where, offsets_name, offsets, "a sequence of byte offsets")
             try:
-                struct.offsets, struct.offset_count = self._array(list(map(operator.index, given)))
+                struct.offsets, struct.offset_count = self._array(array("Q", list(given)))
             except (TypeError, OverflowError):
                 for t, each in enumerate(given):  # find the bad entry, to name it in the error
                     integer(where, f"{offsets_name}[{t}]", each)
