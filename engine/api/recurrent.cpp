@@ -32,6 +32,7 @@ constexpr size_t inference_chunk_rows = 1024;
 
 Sequence sequence_of(const mpsnn_matrix_view *views, size_t steps) {
     Sequence sequence;
+    sequence.reserve(views ? steps : 0);
     for (size_t step = 0; views && step < steps; step++)
         sequence.push_back(MatrixView::of(views[step]));
     return sequence;

@@ -4,7 +4,6 @@
 #include "cpu/ops/matrix_kernels.h"
 
 #include <cstring>
-#include <numeric>
 
 namespace engine::cpu {
 namespace {
@@ -17,10 +16,10 @@ void copy_element(const std::byte *from, std::byte *to, size_t bytes) {
                  : std::memmove(to, from, 8);
 }
 
+// Empty if there is no vector.
 std::vector<size_t> order_of(const MatrixView &vector, size_t count, size_t available) {
-    std::vector<size_t> order(count);
-    std::iota(order.begin(), order.end(), 0);
-    for (size_t i = 0; vector && i < count; i++)
+    std::vector<size_t> order(vector ? count : 0);
+    for (size_t i = 0; i < order.size(); i++)
         order[i] = index_at(vector, i, available - 1);
     return order;
 }
@@ -80,29 +79,35 @@ void copy_matrices(const MatrixWork &w) {
     const bool transposes = transposes_source != transposes_result;
     const size_t rows = transposes_result ? w.columns : w.rows,
                  columns = transposes_result ? w.rows : w.columns;
+    const auto offset = [&](size_t index, size_t highest) {
+        return w.offsets ? index_at(w.offsets, index, highest) : 0;
+    };
+    // A gather has a copy for each row, so a copy allocates nothing unless it permutes.
     for (size_t n = 0; n < w.sources.size(); n++) {
-        const MatrixView from = window_at(w.sources[n], w.offsets, 4 * n, transposes ? columns : rows,
-                                          transposes ? rows : columns)
-                                    .allocate();
-        const MatrixView to = window_at(w.results[n], w.offsets, 4 * n + 2, w.row_order ? 1 : rows,
-                                        w.column_order ? 1 : columns)
-                                  .allocate();
-        const auto down = order_of(w.row_order, rows, to.rows),
-                   across = order_of(w.column_order, columns, to.columns);
+        const MatrixView &from = w.sources[n], &to = w.results[n];
+        const std::byte *first =
+            from.address(offset(4 * n, from.rows - (transposes ? columns : rows)),
+                         offset(4 * n + 1, from.columns - (transposes ? rows : columns)));
+        const size_t top = offset(4 * n + 2, to.rows - (w.row_order ? 1 : rows)),
+                     left = offset(4 * n + 3, to.columns - (w.column_order ? 1 : columns));
+        std::byte *corner = to.address(top, left);
+        const auto down = order_of(w.row_order, rows, to.rows - top),
+                   across = order_of(w.column_order, columns, to.columns - left);
         const size_t bytes = to.element_bytes(), step = transposes ? from.row_bytes : bytes;
         const auto copy = [&](size_t i, size_t end) {
             for (; i < end; i++) {
-                const std::byte *source = transposes ? from.address(0, i) : from.address(i);
-                std::byte *result = to.address(down[i]);
+                const std::byte *source = first + i * (transposes ? bytes : from.row_bytes);
+                std::byte *result = corner + (w.row_order ? down[i] : i) * to.row_bytes;
                 if (!transposes && !w.column_order)
                     std::memmove(result, source, columns * bytes);
                 else
                     for (size_t j = 0; j < columns; j++)
-                        copy_element(source + j * step, result + across[j] * bytes, bytes);
+                        copy_element(source + j * step, result + (w.column_order ? across[j] : j) * bytes,
+                                     bytes);
             }
         };
         // A permutation may name a row twice, and threads would then race for that row.
-        w.row_order ? copy(0, rows) : parallel_ranges(rows, columns, copy);
+        w.row_order || rows == 1 ? copy(0, rows) : parallel_ranges(rows, columns, copy);
     }
 }
 

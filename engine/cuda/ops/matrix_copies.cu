@@ -2,6 +2,14 @@
 #include "cuda/ops/matrix_kernels.cuh"
 
 namespace engine::cuda {
+namespace {
+
+bool are_same(const MatrixView &a, const MatrixView &b) {
+    return a.memory == b.memory && a.offset == b.offset && a.rows == b.rows && a.columns == b.columns &&
+           a.row_bytes == b.row_bytes && a.data_type == b.data_type;
+}
+
+} // namespace
 
 MatrixView uninitialized_matrix(size_t rows, size_t columns) {
     return {uninitialized_floats(checked_product({rows, columns})), 0, rows, columns,
@@ -30,11 +38,17 @@ void copy_matrices(const MatrixWork &w) {
                  rows = transposes_result ? w.columns : w.rows,
                  columns = transposes_result ? w.rows : w.columns;
     const IndexVector offsets(w.offsets), row_order(w.row_order), column_order(w.column_order);
-    const Divisor across(columns);
-    for (size_t n = 0; n < w.sources.size(); n++) {
-        const DeviceMatrix from(w.sources[n]), to(w.results[n]);
-        for_each(rows * columns, [=] __device__(size_t i) {
-            const size_t j = across.divmod(i);
+    const Divisor down(rows), across(columns);
+    // One launch serves each run of copies between the same two matrices, such as all the rows of a gather.
+    for (size_t first = 0, end = 0; first < w.sources.size(); first = end) {
+        while (end < w.sources.size() && are_same(w.sources[end], w.sources[first]) &&
+               are_same(w.results[end], w.results[first]))
+            end++;
+        const DeviceMatrix from(w.sources[first]), to(w.results[first]);
+        for_each((end - first) * rows * columns, [=] __device__(size_t index) {
+            const size_t j = across.divmod(index);
+            const size_t i = down.divmod(index);
+            const size_t n = first + index;
             const size_t top = offsets.at(4 * n + 2, to.rows - (row_order.entries ? 1 : rows)),
                          left = offsets.at(4 * n + 3, to.columns - (column_order.entries ? 1 : columns));
             copy_element(

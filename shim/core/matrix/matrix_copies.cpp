@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 using namespace core;
 
@@ -21,10 +22,12 @@ struct Permutation {
         if (indices)
             reach = known ? uint64_t{*std::max_element(known, known + count)} + 1 : 1;
         is_known = !indices || known;
-        std::unordered_set<uint32_t> seen;
+        // A true permutation stays below `count`, and so needs no slow set.
+        std::vector<uint8_t> seen(known ? count : 0);
+        std::unordered_set<uint32_t> seen_beyond;
         for (uint64_t i = 0; known && i < count; i++)
-            require(seen.insert(known[i]).second, indices.name, " holds ", known[i],
-                    " twice; each index may appear once");
+            require(known[i] < count ? seen[known[i]]++ == 0 : seen_beyond.insert(known[i]).second,
+                    indices.name, " holds ", known[i], " twice; each index may appear once");
         fills_region = !indices || (known && reach == count);
     }
 
@@ -37,6 +40,15 @@ struct Permutation {
     uint64_t reach; // the largest index plus 1, as far as the CPU knows
     bool is_known, fills_region;
 };
+
+// Whether all the copies go from one matrix to another, each below the one before it, as in a gather.
+bool goes_down(const mpsnn_matrix_copy *copies, size_t count, const uint32_t *offsets, uint64_t rows) {
+    for (size_t i = 1; i < count; i++)
+        if (copies[i].source != copies[0].source || copies[i].destination != copies[0].destination ||
+            offsets[4 * i + 2] < offsets[4 * i - 2] + rows)
+            return false;
+    return true;
+}
 
 void encode_copies(const MatrixKernel &kernel, CommandBuffer &commands, const mpsnn_matrix_copy *copies,
                    size_t count, const mpsnn_copy_vectors &vectors) {
@@ -59,40 +71,57 @@ void encode_copies(const MatrixKernel &kernel, CommandBuffer &commands, const mp
                              p.transposes[1] ? p.rows : p.columns);
 
     MemoryAccesses accesses;
-    std::vector<const MatrixRegion *> read{&offsets, &down.indices, &across.indices};
-    for (const MatrixRegion *region : read)
-        region->add_to(accesses, MemoryAccesses::Read);
-    std::vector<MatrixRegion> sources(count);
+    std::vector<Resource *> read;
+    for (const MatrixRegion *region : {&std::as_const(offsets), &down.indices, &across.indices})
+        if (*region) {
+            region->add_to(accesses, MemoryAccesses::Read);
+            read.push_back(region->matrix.get());
+        }
     std::vector<mpsnn_matrix_view> from, to;
+    from.reserve(count);
+    to.reserve(count);
     const unsigned access = offsets && !known ? unsigned{MemoryAccesses::Unknown} : 0;
     // Several copies may scatter into the gaps of each other's regions.
     const bool owns_region =
         count == 1 ? down.is_known && across.is_known : down.fills_region && across.fills_region;
+    const bool is_gather = known && goes_down(copies, count, known, down.reach);
+    bool reads_result = false;
+    MatrixRegion source, destination;
+    mpsnn_matrix_view whole[2]{};
     for (size_t i = 0; i < count; i++) {
         const mpsnn_matrix_copy &copy = copies[i];
-        MatrixRegion &source =
-            sources[i] = {copy.source, MPSNN_KIND_MATRIX, commands, ArgumentName("source_matrices", i)};
-        MatrixRegion destination(copy.destination, MPSNN_KIND_MATRIX, commands,
-                                 ArgumentName("destination_matrices", i));
-        destination.require_type(source.shape().data_type);
+        source.name = {"source_matrices", i};
+        destination.name = {"destination_matrices", i};
+        if (i == 0 || copy.source != copies[i - 1].source || copy.destination != copies[i - 1].destination) {
+            source = {copy.source, MPSNN_KIND_MATRIX, commands, source.name};
+            destination = {copy.destination, MPSNN_KIND_MATRIX, commands, destination.name};
+            destination.require_type(source.shape().data_type);
+            whole[0] = source.view();
+            whole[1] = destination.view();
+            read.push_back(source.matrix.get());
+            const void *result = whole[1].buffer;
+            reads_result = result == whole[0].buffer || result == offsets.view().buffer ||
+                           result == down.indices.view().buffer || result == across.indices.view().buffer;
+        }
         const uint32_t own[] = {copy.source_row, copy.source_column, copy.destination_row,
                                 copy.destination_column},
                        zeros[4] = {},
                        *at = known     ? known + 4 * i
                              : offsets ? zeros
                                        : own;
-        const mpsnn_matrix_view whole[] = {source.view(), destination.view()};
         source.select({at[0], at[1]}, p.transposes[0] ? p.columns : p.rows,
                       p.transposes[0] ? p.rows : p.columns);
         down.require_within(destination, at[2], destination.rows);
         across.require_within(destination, at[3], destination.columns);
         destination.select({at[2], at[3]}, down.reach, across.reach);
-        source.add_to(accesses, access);
-        destination.add_to(accesses,
-                           MemoryAccesses::Write | (owns_region ? access : MemoryAccesses::Unknown));
+        // A gather into a buffer that it does not read cannot overlap, so its first copy stands for all.
+        if (i == 0 || !is_gather || reads_result) {
+            source.add_to(accesses, access);
+            destination.add_to(accesses,
+                               MemoryAccesses::Write | (owns_region ? access : MemoryAccesses::Unknown));
+        }
         from.push_back(offsets ? whole[0] : source.view());
         to.push_back(offsets ? whole[1] : destination.view());
-        read.push_back(&source);
     }
     accesses.require_no_overlap();
     accesses.record(commands);
@@ -105,7 +134,7 @@ void encode_copies(const MatrixKernel &kernel, CommandBuffer &commands, const mp
     encoding.row_order = down.indices.view();
     encoding.column_order = across.indices.view();
     kernel.encode(commands, encoding);
-    count_reads(read);
+    count_reads(std::move(read));
 }
 
 uint32_t format_of(uint32_t data_type) {
