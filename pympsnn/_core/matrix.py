@@ -169,6 +169,16 @@ class MPSVectorDescriptor(Descriptor):
         return self.vectors * max(int(self._struct().vector_bytes), self._tight_bytes())
 
 
+class _Size(Property[int]):
+    """A size that never changes, and that the code around an encode reads again and again."""
+
+    def _read(self, instance: Any) -> Any:
+        attributes = instance.__dict__
+        if (size := attributes.get(self.name)) is None:
+            size = attributes[self.name] = super()._read(instance)
+        return size
+
+
 def _layout_ids_of(*names: str) -> list[int]:
     """Return the ids of the properties that a read needs. `names` are the axes, and then the strides."""
     return [getattr(lib, f"MPSNN_PROPERTY_{name}") for name in ("DATA_TYPE", "OFFSET", *names)]
@@ -238,8 +248,8 @@ class MPSMatrix(_BufferView):
     _layout_ids = _layout_ids_of("MATRICES", "ROWS", "COLUMNS", "MATRIX_BYTES", "ROW_BYTES")
     _repr_names = ("rows", "columns", "data_type")
 
-    rows = Property(int, "The number of rows in each matrix.")
-    columns = Property(int, "The number of columns in each matrix.")
+    rows = _Size(int, "The number of rows in each matrix.")
+    columns = _Size(int, "The number of columns in each matrix.")
     matrices = Property(int, "The number of matrices in the batch.")
     row_bytes = Property(int, "The stride between rows, in bytes.")
     matrix_bytes = Property(int, "The stride between matrices, in bytes.")
