@@ -4,14 +4,15 @@ import copy
 import json
 import pickle
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_close
+from support import assert_close, needs_engine
 from torch_peers import F, assert_same_outputs, assert_same_state, in_float64, nn, peer_step, run_onnx, sgd, torch
 
 import pympsnn as mps
-from pympsnn import layers
+from pympsnn import checkpoint, layers
 from pympsnn.models import Loss, SequenceModel
 
 rnn_utils = nn.utils.rnn
@@ -107,6 +108,14 @@ def test_regression_on_features(options, per_step, device, rng):
     follow(device, parts, x, np.split(y, np.cumsum(LENGTHS[:-1])) if per_step else y, "mse", F.mse_loss, per_step)
 
 
+@pytest.mark.parametrize("per_step", [False, True])
+@pytest.mark.parametrize("hidden", [5, 8], ids=["padded rows", "tight rows"])
+def test_sequences_of_one_length(hidden, per_step, device, rng):
+    parts, x = modules(), rng.integers(11, size=(3, 4))
+    parts.update({"rnn": nn.LSTM(4, hidden, 2, bidirectional=True, batch_first=True), "head": nn.Linear(2 * hidden, 3)})
+    follow(device, parts, x, x % 3 if per_step else x[:, 0] % 3, "cross_entropy", F.cross_entropy, per_step)
+
+
 def test_dropout_lies_only_between_the_layers(device, tokens, classes):
     # With no value kept, the masks are PyTorch's too.
     follow(device, modules(dropout=1.0), tokens, classes, "cross_entropy", F.cross_entropy)
@@ -199,6 +208,122 @@ def test_a_copy_and_a_resumed_run_continue_bit_for_bit(device, tokens, classes, 
         fit(made(), 2, tmp_path / "run"),
     ):
         assert same_bits(whole, other)
+
+
+CALLS = 7  # enough for a model to make its inference layers, and then to repeat a call's encodes
+
+
+class Repeated:
+    """A model that is called often enough to keep what it derives from its weights, and its peer."""
+
+    def __init__(self, device, frozen=()):
+        parts = modules(num_layers=1, batch_first=True)
+        for name in frozen:
+            parts[name].requires_grad_(False)
+        self.model, self.peer = SequenceModel.from_torch(**parts, optimizer=sgd(device, 1)), in_float64(parts)
+        self.device, self.queue, self.x = device, device.new_command_queue(), np.array([[1, 2, 3], [4, 5, 6]])
+        self.check()
+
+    def check(self):
+        expected = outputs_of(self.peer, self.x)
+        for _ in range(CALLS):
+            assert_same_outputs(self.model(self.x), expected, 1e-5)
+
+    def halved(self, name):
+        """Halve an array of the peer. Its new values are also the gradient that takes the model there."""
+        values = self.peer.state_dict()[name].mul_(0.5).float().numpy()
+        return values, mps.MPSMatrix.from_numpy(self.device, np.atleast_2d(values))
+
+
+@pytest.mark.parametrize("frozen", [(), ("embedding", "rnn")])
+def test_repeated_calls_follow_steps_and_restored_weights(frozen, device, tmp_path):
+    it, y = Repeated(device, frozen), np.array([0, 2])
+    model, first = it.model, copy.deepcopy(it.peer.state_dict())
+    checkpoint.save(tmp_path / "first", model)
+    for restore in (lambda: model.load_state_dict(first), lambda: checkpoint.restore(tmp_path / "first", model)):
+        loss = F.cross_entropy(outputs_of(it.peer, it.x), torch.as_tensor(y))
+        assert_close(model.evaluate(it.x, y, loss="cross_entropy")["loss"], loss.item())
+        peer_step(torch.optim.SGD(it.peer.parameters(), 1), loss)
+        model.train_step(it.x, y, loss="cross_entropy")
+        it.check()
+        restore()
+        it.peer.load_state_dict(first)
+        it.check()
+
+
+@pytest.mark.parametrize("name", ["embedding.weight", "rnn.weight_hh_l0_reverse", "rnn.bias_hh_l0", "head.bias"])
+def test_repeated_calls_follow_each_change_to_one_array(name, device):
+    it = Repeated(device)
+    array = it.model.layers[name]
+    array.assign(weights=it.halved(name)[0])
+    it.check()
+
+    held = layers.Gradients([array])
+    with it.queue.command_buffer() as commands, held.collect(commands):
+        array.update(commands, it.halved(name)[1])
+    for _ in range(CALLS):
+        it.model(it.x)
+    with it.queue.command_buffer() as commands:
+        held.step(commands)
+    it.check()
+
+    matrix = array.matrix(device)  # which is written only after further calls
+    it.check()
+    with it.queue.command_buffer() as commands:
+        kernel = mps.MPSMatrixCopy(device, matrix.rows, matrix.columns)
+        kernel.encode(commands, mps.MPSMatrixCopyDescriptor(it.halved(name)[1], matrix))
+    it.check()
+
+
+def test_a_step_counts_only_from_its_commit(device):
+    it, name = Repeated(device), "rnn.weight_ih_l0"
+    array, late, discarded = it.model.layers[name], it.queue.command_buffer(), it.queue.command_buffer()
+    gradient = mps.MPSMatrix.from_numpy(device, array.numpy()["weights"] / 2)
+    array.update(mps.MPSCommandBuffer(late), gradient)
+    array.update(discarded, gradient)
+    discarded.discard()
+    assert array.version is None
+    it.check()
+    late.commit()
+    late.wait_until_completed()
+    assert array.version is not None
+    it.halved(name)
+    it.check()
+
+
+@needs_engine
+def test_repeated_calls_see_what_a_failed_step_wrote(device):
+    it, name = Repeated(device), "rnn.weight_ih_l0"
+    commands, order = it.queue.command_buffer(), mps.MPSVector.from_numpy(device, np.uint32([0, 1]))
+    it.model.layers[name].update(commands, it.halved(name)[1])
+    mps.MPSMatrixRandomPhilox(device).encode(commands, order)  # indices out of range
+    pair = [mps.MPSMatrix(device, mps.MPSMatrixDescriptor(2, 1)) for _ in range(2)]
+    mps.MPSMatrixCopy(device, 2, 1).encode(commands, mps.MPSMatrixCopyDescriptor(*pair), order)
+    with pytest.raises(mps.MPSError), commands:
+        pass
+    it.check()
+
+
+@pytest.mark.parametrize(
+    ("cell", "options"),
+    [("lstm", {"vocabulary": 11, "outputs": 3}), ("gru", {"per_step": True}), ("relu", {"bias": False, "outputs": 2})],
+)
+def test_repeated_calls_keep_their_results_apart(cell, options, device, rng):
+    def made():
+        return SequenceModel(cell, 4, 5, num_layers=2, bidirectional=True, device=device, **options)
+
+    def sequence(length):
+        return rng.integers(11, size=length) if "vocabulary" in options else rng.standard_normal((length, 4))
+
+    # Two batches of each shape, some with as many rows, and the largest last so that the buffers grow.
+    batches = [[*map(sequence, lengths)] for lengths in ([4], [2, 2], [1, 3], [3, 3, 3]) for _ in range(2)]
+    first, model = made(), made()
+    next(iter(first.layers.values())).matrix(device)  # so that it repeats nothing
+    expected = [np.vstack(first(x)) for x in batches]
+    with ThreadPoolExecutor(3) as pool:
+        results = [*map(model, batches[:6] * 2), *pool.map(model, batches * 3)]
+    for result, values in zip(results, expected[:6] * 2 + expected * 3, strict=True):
+        assert_close(np.vstack(result), values)
 
 
 def test_held_gradients_give_the_same_step(device, rng):

@@ -12,6 +12,7 @@ from .._exports.manifest import Entry, _key, layer_entry
 from .._exports.raw_weights import RawWeights
 from .._lowering.program import Array, Op, Port, Program
 from .architecture import EMBEDDING, GATES, HEAD, HEAD_BIAS, Architecture
+from .cells import descriptor_with
 
 # ONNX's operator, and the positions in PyTorch's order of the gates in its own.
 _OPERATORS = {"lstm": ("LSTM", [0, 3, 1, 2]), "gru": ("GRU", [1, 0, 2]), "tanh": ("RNN", [0]), "relu": ("RNN", [0])}
@@ -65,28 +66,22 @@ def write_raw_weights(
     where: str, folder: str | os.PathLike[str], architecture: Architecture, arrays: Mapping[str, Array]
 ) -> None:
     """A cell lists its data sources under the names of the properties that take them in Apple's descriptor."""
-    files, gates, descriptor = RawWeights(), GATES[architecture.cell], layers.cell(architecture.cell, 1, 1, seed=0)
-
-    def source(name: str, weights: Array, biases: Array | None = None, neuron: Any = None) -> Entry:
-        layer = layers.FullyConnected(weights.shape[1], len(weights), weights=weights, biases=biases, neuron=neuron)
-        return layer_entry(name, layer, files.store)
+    files = RawWeights()
 
     def cell(layer: int, direction: int) -> Entry:
-        name, entry = f"rnn_l{layer}{'_reverse' * direction}", {}
-        w, u, *biases = (np.split(arrays[each], len(gates)) for each in architecture.names_of(layer, direction))
-        for i, gate in enumerate(gates):
-            first, second = f"{gate}input_weights", f"{gate}recurrent_weights"
-            neuron = getattr(descriptor, first).descriptor().fused_neuron_descriptor
-            entry[_key(first)] = source(
-                f"{name}.{first}", w[i], biases[0][i] + biases[1][i] if biases else None, neuron
-            )
-            entry[_key(second)] = source(f"{name}.{second}", u[i])
-        return {"class": type(descriptor).__name__, "dataSources": entry}
+        name, own = f"rnn_l{layer}{'_reverse' * direction}", architecture.names_of(layer, direction)
+        descriptor = descriptor_with(architecture.cell, [arrays[each] for each in own])
+        keys = [f"{gate}{part}_weights" for gate in GATES[architecture.cell] for part in ("input", "recurrent")]
+        sources = {_key(key): layer_entry(f"{name}.{key}", getattr(descriptor, key), files.store) for key in keys}
+        return {"class": type(descriptor).__name__, "dataSources": sources}
 
     stack = [[cell(layer, side) for side in range(architecture.directions)] for layer in range(architecture.num_layers)]
     entries: Entry = {"recurrentLayers": stack, "perStep": architecture.per_step}
     if architecture.vocabulary:
         entries["embedding"] = files.store("embedding", arrays[EMBEDDING])
     if architecture.outputs:
-        entries["head"] = source("head", arrays[HEAD], arrays.get(HEAD_BIAS))
+        head = layers.FullyConnected(
+            architecture.width, architecture.outputs, weights=arrays[HEAD], biases=arrays.get(HEAD_BIAS)
+        )
+        entries["head"] = layer_entry("head", head, files.store)
     files.write(where, folder, entries)

@@ -20,10 +20,12 @@ from .._training.losses import Loss, target_of
 from .._training.runner import Encoded
 from .._training.trainable import Plan
 from .architecture import Architecture
+from .cells import Cell
 from .encoder import Encoder, Workspace
 from .exports import program_of, write_raw_weights
-from .passes import Cell, Pass
-from .ragged import Packing, has_lengths, inputs_of, is_listed, padded_like, samples_of, step_targets
+from .passes import Pass
+from .ragged import Packing, has_lengths, inputs_of, is_listed, packing_of, padded_like, samples_of, step_targets
+from .replays import Replays
 from .scoring import encode_loss
 from .torch_modules import read_modules
 
@@ -31,7 +33,7 @@ from .torch_modules import read_modules
 class SequenceModel(Fittable):
     """Gives an output for each sequence, or for each step. Calling it infers. See docs/sequences.md."""
 
-    _not_copied = (*Fittable._not_copied, "_cells", "_workspace")
+    _not_copied = (*Fittable._not_copied, "_cells", "_workspace", "_replays")
     _input_count = 2  # a batch of three entries is (padded, lengths, y)
 
     def __init__(
@@ -128,10 +130,14 @@ class SequenceModel(Fittable):
         super()._start()
         architecture = self._architecture
         self._workspace = Workspace(self.device)
-        self._cells = [
-            [Cell(self.device, architecture, layer) for _ in range(architecture.directions)]
-            for layer in range(architecture.num_layers)
-        ]
+        self._replays = Replays(self._arrays.values(), self._workspace)
+
+        def cell(layer: int, side: int) -> Cell:
+            arrays = [self._arrays[name] for name in architecture.names_of(layer, side)]
+            return Cell(self.device, architecture, layer, arrays)
+
+        sides = range(architecture.directions)
+        self._cells = [[cell(layer, side) for side in sides] for layer in range(architecture.num_layers)]
 
     def _inputs(self, where: str, x: Any) -> list[Any]:
         x, lengths = x if has_lengths(x, self._architecture) else (x, None)
@@ -151,8 +157,8 @@ class SequenceModel(Fittable):
             batch.targets[0] = step_targets(where, batch.targets[0], batch.inputs[0])
         return batch
 
-    def _pass(self, commands: mps.MTLCommandBuffer, packing: Packing) -> contextlib.closing[Pass]:
-        return contextlib.closing(Pass(Encoder(commands, self._workspace), self._architecture, self._arrays, packing))
+    def _pass(self, commands: mps.MTLCommandBuffer, packing: Packing, seeds: Sequence[int] | None = None) -> Pass:
+        return Pass(Encoder(commands, self._workspace), self._architecture, self._arrays, self._cells, packing, seeds)
 
     def _plan(self, where: str, batch: Batch, losses: Sequence[Loss | None], seeds: Sequence[int] | None) -> Plan:
         (sequences,), (y,), (loss,), architecture = (
@@ -161,13 +167,13 @@ class SequenceModel(Fittable):
             [*filter(None, losses)],
             self._architecture,
         )
-        packing = Packing(sequences)
-        y = packing.packed(y) if architecture.per_step else y[packing.order]
+        packing = packing_of(sequences)
+        y = packing.packed(y) if architecture.per_step else packing.sorted(y)
         target = target_of(where, loss, y, (architecture.outputs or architecture.width,), 0)
 
         def encode(commands: mps.MTLCommandBuffer, factors: Sequence[float]) -> Encoded:
-            with self._pass(commands, packing) as passes:
-                outputs = passes.forward(packing.packed(sequences), self._cells, seeds)
+            with contextlib.closing(self._pass(commands, packing, seeds)) as passes:
+                outputs = passes.forward(packing.packed(sequences))
                 gradient, wait = encode_loss(passes.encoder, outputs, loss, target, factors[0])
                 if seeds:
                     passes.backward(gradient)
@@ -185,12 +191,11 @@ class SequenceModel(Fittable):
         architecture = self._architecture
         x, lengths = x if lengths is None and has_lengths(x, architecture) else (x, lengths)
         sequences = inputs_of("SequenceModel", x, lengths, architecture)
-        packing = Packing(sequences)
-        with self._commands() as commands, self._pass(commands, packing) as passes:
-            read = passes.encoder.download(passes.forward(packing.packed(sequences), self._cells, None))
+        packing = packing_of(sequences)
+        rows = self._replays.infer(self._commands(), self._pass, packing, packing.packed(sequences))
         if not architecture.per_step:
-            return read()[np.argsort(packing.order)]
-        outputs = packing.unpacked(read())
+            return packing.unsorted(rows)
+        outputs = packing.unpacked(rows)
         return outputs if is_listed(x) else padded_like(x, outputs, architecture.batch_first)
 
     def state_dict(self) -> dict[str, Array]:

@@ -1,5 +1,6 @@
 """The forward and the backward pass of a sequence model, on packed rows."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -9,66 +10,51 @@ import pympsnn as mps
 from pympsnn import layers
 
 from .._lowering.program import Array
-from .architecture import EMBEDDING, GATES, HEAD, HEAD_BIAS, Architecture
-from .encoder import Encoder
+from .architecture import EMBEDDING, HEAD, HEAD_BIAS, Architecture
+from .cells import Cell
+from .encoder import Encoder, Steps
 from .ragged import Packing
 
 # From the gradient of a stage's output to that of its input, which is None if nothing before the stage trains.
 Backward = Callable[[mps.MPSMatrix], mps.MPSMatrix | None]
-_PARTS = ("INPUT_WEIGHTS", "RECURRENT_WEIGHTS", "BIAS_TERMS")
-
-
-class Cell:
-    """One direction of one layer. Each pass fills its weight list from arrays in PyTorch's layout.
-
-    So each array has its own optimizer or none, and PyTorch's two biases both train, where Apple's layer has one.
-    """
-
-    def __init__(self, device: mps.MTLDevice, architecture: Architecture, layer: int) -> None:
-        self._gates, self._hidden = GATES[architecture.cell].values(), architecture.hidden
-        descriptor = layers.cell(architecture.cell, architecture.inputs_of(layer), self._hidden, seed=0)
-        self.kernel = mps.MPSRNNMatrixTrainingLayer(device, descriptor, [])
-        self.kernel.training_state_is_temporary = True
-        self.weights = self.kernel.create_weight_matrices()  # zeros, which any unused biases remain
-        self.gradients = self.kernel.create_weight_gradient_matrices()
-
-    def _blocks(self, part: str) -> Iterator[tuple[mps.MPSRNNMatrixId, tuple[int, int, int]]]:
-        for index, gate in enumerate(self._gates):
-            start = index * self._hidden
-            yield mps.MPSRNNMatrixId[f"{gate}_{part}"], (0, start, 0) if part == "BIAS_TERMS" else (start, 0, 0)
-
-    def load(self, commands: mps.MTLCommandBuffer, part: str, source: mps.MPSMatrix) -> None:
-        for matrix_id, origin in self._blocks(part):
-            self.kernel.encode_copy_weights(commands, self.weights, matrix_id, source, False, origin)
-
-    def read_gradient(self, commands: mps.MTLCommandBuffer, part: str, result: mps.MPSMatrix) -> None:
-        for matrix_id, origin in self._blocks(part):
-            self.kernel.encode_copy_weights(commands, self.gradients, matrix_id, result, True, origin)
+_NO_RESULTS = contextlib.nullcontext((None, None))
 
 
 class Pass:
-    """Each stage encodes its forward pass, and records its backward pass if it or an earlier stage trains."""
+    """Each stage encodes its forward pass, and records its backward pass if it or an earlier stage trains.
+
+    Only a pass with seeds trains, and has dropout.
+    """
 
     def __init__(
-        self, encoder: Encoder, architecture: Architecture, arrays: Mapping[str, layers.Matrix], packing: Packing
+        self,
+        encoder: Encoder,
+        architecture: Architecture,
+        arrays: Mapping[str, layers.Matrix],
+        cells: Sequence[Sequence[Cell]],
+        packing: Packing,
+        seeds: Sequence[int] | None,
     ) -> None:
-        self.encoder, self._architecture, self._arrays, self._packing = encoder, architecture, arrays, packing
-        self._swaps = [None, encoder.indices(packing.reversal)] if architecture.bidirectional else [None]
+        self.encoder, self._architecture, self._arrays, self._cells = encoder, architecture, arrays, cells
+        self._packing, self._seeds = packing, seeds
+        # Apple's layers run forward in time, so the second direction gets each sequence reversed. In a ragged batch,
+        # that moves the rows.
+        self._swaps = encoder.indices(packing.reversal) if architecture.bidirectional and not packing.is_even else None
         self._tape: list[Backward] = []
         self._gradients: dict[layers.Matrix, list[mps.MPSMatrix]] = defaultdict(list)  # a tied array has several
 
-    def forward(self, rows: Array, cells: Sequence[Sequence[Cell]], seeds: Sequence[int] | None) -> mps.MPSMatrix:
-        """Return a row for each step or each sequence, in packed order. Without seeds there is no dropout."""
+    def forward(self, rows: Array) -> mps.MPSMatrix:
+        """Return a row for each step or each sequence, in packed order."""
         encoder, architecture = self.encoder, self._architecture
         x = (
             self._embedding(rows)
             if architecture.vocabulary
             else encoder.copy(encoder.upload(rows), encoder.empty(*rows.shape))
         )
-        for layer, directions in enumerate(cells):
-            if layer and seeds and architecture.dropout:
-                x = self._dropout(x, [*seeds, layer])
-            x = self._layer(x, layer, directions)
+        for layer, directions in enumerate(self._cells):
+            if layer and self._seeds and architecture.dropout:
+                x = self._dropout(x, [*self._seeds, layer])
+            x = self._layer(x, directions)
         if not architecture.per_step:
             x = self._last_states(x)
         return self._head(x) if architecture.outputs else x
@@ -85,16 +71,16 @@ class Pass:
         self._tape.clear()
 
     def _matrix(self, name: str) -> mps.MPSMatrix:
-        return self._arrays[name].matrix(self.encoder.device)
-
-    def _steps(self, rows: mps.MPSMatrix) -> tuple[list[mps.MPSMatrix], list[int]]:
-        return self.encoder.steps(rows, self._packing)
+        return self.encoder.weights(self._arrays[name])
 
     def _trained(self, *names: str) -> list[layers.Matrix]:
         return [array for name in names if (array := self._arrays.get(name)) and array.optimizer]
 
+    def _needs_backward(self, is_trained: object) -> bool:
+        return bool(self._seeds and (self._tape or is_trained))
+
     def _record(self, backward: Backward, *names: str) -> None:
-        if self._tape or self._trained(*names):
+        if self._seeds and self._needs_backward(self._trained(*names)):
             self._tape.append(backward)
 
     def _embedding(self, tokens: Array) -> mps.MPSMatrix:
@@ -122,69 +108,60 @@ class Pass:
         self._record(dropped)
         return dropped(x)
 
-    def _layer(self, x: mps.MPSMatrix, layer: int, cells: Sequence[Cell]) -> mps.MPSMatrix:
-        """Apple's training layer only runs forward in time, so the second direction gets each sequence reversed."""
+    def _steps(self, rows: mps.MPSMatrix, side: int, width: int, column: int = 0) -> Steps:
+        views, offsets = self.encoder.steps(rows, self._packing, width, column)
+        return views, offsets[::-1] if side and self._packing.is_even else offsets
+
+    def _sources(self, rows: mps.MPSMatrix, side: int, width: int, column: int = 0) -> Steps:
+        """Return some columns as the steps that one direction reads."""
+        if side and self._swaps:
+            rows, column = self.encoder.copy(rows, self.encoder.empty(rows.rows, width), column, 0, self._swaps), 0
+        return self._steps(rows, side, width, column)
+
+    @contextlib.contextmanager
+    def _results(self, rows: mps.MPSMatrix, side: int, width: int, column: int = 0) -> Iterator[Steps]:
+        """Give the steps that one direction writes in the block, and that end up in these columns."""
+        if side and self._swaps:
+            swapped = self.encoder.empty(rows.rows, width)
+            yield self._steps(swapped, side, width)
+            self.encoder.copy(swapped, rows, 0, column, self._swaps)
+        else:
+            yield self._steps(rows, side, width, column)
+
+    def _layer(self, x: mps.MPSMatrix, cells: Sequence[Cell]) -> mps.MPSMatrix:
         encoder, hidden = self.encoder, self._architecture.hidden
-        names = [self._architecture.names_of(layer, direction) for direction in range(len(cells))]
-
-        def oriented(rows: mps.MPSMatrix, swaps: mps.MPSVector | None) -> mps.MPSMatrix:
-            return encoder.copy(rows, encoder.empty(rows.rows, rows.columns), swaps=swaps) if swaps else rows
-
-        runs = [*map(self._direction, [oriented(x, swaps) for swaps in self._swaps], cells, names)]
-        if len(runs) == 1:
-            self._record(runs[0][1], *names[0])
-            return runs[0][0]
-        joined = encoder.empty(x.rows, 2 * hidden)
-        for side, (half, _) in enumerate(runs):
-            encoder.copy(half, joined, 0, side * hidden, self._swaps[side])
+        (rows, inputs), needs_gradient = (x.rows, x.columns), bool(self._tape)
+        needs_backward = self._needs_backward(any(cell.is_trained for cell in cells))
+        h, directions = encoder.empty(rows, len(cells) * hidden), []
+        for side, cell in enumerate(cells):
+            xs = self._sources(x, side, inputs)
+            with self._results(h, side, hidden, side * hidden) as hs:
+                if needs_backward:
+                    directions.append(cell.forward(encoder, xs, hs))
+                else:
+                    cell.infer(encoder, xs, hs)
 
         def backward(gradient: mps.MPSMatrix) -> mps.MPSMatrix | None:
-            terms = []
-            for side, swaps in enumerate(self._swaps):
-                half = encoder.copy(gradient, encoder.empty(x.rows, hidden), side * hidden, 0, swaps)
-                if term := runs[side][1](half):
-                    terms.append(oriented(term, swaps))
+            terms = [encoder.empty(rows, inputs) for _ in cells if needs_gradient]
+            for side, direction in enumerate(directions):
+                dhs = self._sources(gradient, side, hidden, side * hidden)
+                with self._results(terms[side], side, inputs) if terms else _NO_RESULTS as dxs:
+                    for array, term in direction(dhs, dxs):
+                        self._gradients[array].append(term)
             return encoder.sum(terms) if terms else None
 
-        self._record(backward, *names[0], *names[1])
-        return joined
-
-    def _direction(self, x: mps.MPSMatrix, cell: Cell, names: Sequence[str]) -> tuple[mps.MPSMatrix, Backward]:
-        encoder, commands, steps = self.encoder, self.encoder.commands, self._steps
-        parts = {part: own for part, own in zip(_PARTS, (names[:1], names[1:2], names[2:]), strict=True) if own}
-        for part, own in parts.items():
-            cell.load(commands, part, encoder.sum([*map(self._matrix, own)]))
-        h, needs_gradient = encoder.empty(x.rows, self._architecture.hidden), bool(self._tape)
-        (xs, x_at), (hs, h_at) = steps(x), steps(h)
-        states: list[mps.MPSRNNMatrixTrainingState] = []
-        cell.kernel.encode_forward_sequence(commands, xs, x_at, hs, h_at, states, None, None, cell.weights)
-
-        def backward(gradient: mps.MPSMatrix) -> mps.MPSMatrix | None:
-            dx = encoder.empty(x.rows, x.columns) if needs_gradient else None
-            (dhs, dh_at), (dxs, dx_at) = steps(gradient), steps(dx) if dx else (None, None)
-            cell.kernel.encode_gradient_sequence(
-                commands, xs, x_at, dhs, dh_at, dxs, dx_at, cell.gradients, states, None, None, cell.weights
-            )
-            for part, own in parts.items():
-                if trained := self._trained(*own):
-                    like = self._matrix(own[0])
-                    cell.read_gradient(commands, part, result := encoder.empty(like.rows, like.columns))
-                    for array in trained:
-                        self._gradients[array].append(result)
-            return dx
-
-        return h, backward
+        if needs_backward:
+            self._tape.append(backward)
+        return h
 
     def _last_states(self, x: mps.MPSMatrix) -> mps.MPSMatrix:
         """The forward direction ends at a sequence's last step, and the reverse one at its first."""
-        encoder, directions, count = self.encoder, self._architecture.directions, len(self._packing.order)
-        ends = np.stack([self._packing.reversal[:count], np.arange(count)], 1)[:, :directions]
-        halves, places = (ends * directions + np.arange(directions)).ravel(), np.arange(count * directions)
-        hidden = self._architecture.hidden
+        encoder, sides, places = self.encoder, self._architecture.directions, np.arange(self._packing.samples)
+        ends = np.array([self._packing.last_rows(), places][:sides])
         self._record(
-            lambda gradient: encoder.copy_rows(gradient, places, encoder.zeros(x.rows, x.columns), halves, hidden)
+            lambda gradient: encoder.copy_rows(gradient, places, encoder.zeros(x.rows, x.columns), ends, sides)
         )
-        return encoder.copy_rows(x, halves, encoder.empty(count, x.columns), places, hidden)
+        return encoder.copy_rows(x, ends, encoder.empty(len(places), x.columns), places, sides)
 
     def _head(self, x: mps.MPSMatrix) -> mps.MPSMatrix:
         encoder, weights, needs_gradient = self.encoder, self._matrix(HEAD), bool(self._tape)

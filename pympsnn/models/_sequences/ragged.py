@@ -12,28 +12,79 @@ from .._arrays import as_array, as_batch, shown
 from .._lowering.program import Array
 from .architecture import Architecture
 
+Sequences = Array | list[Array]  # an array's first axes are the samples and the steps
+
 
 class Packing:
     """As in a PackedSequence, the rows go step by step, and within a step from the longest sequence to the shortest."""
 
-    def __init__(self, sequences: Sequence[Array]) -> None:
-        lengths = np.array([len(each) for each in sequences])
-        self.order = np.argsort(-lengths, kind="stable")
-        self._ends, sorted_lengths = np.cumsum(lengths), lengths[self.order]
+    is_even = False
+
+    def __init__(self, lengths: Array) -> None:
+        self.samples, self._order = len(lengths), np.argsort(-lengths, kind="stable")
+        self._ends, sorted_lengths = np.cumsum(lengths), lengths[self._order]
         counts = len(lengths) - np.cumsum(np.bincount(lengths))[:-1]
         self.counts: list[int] = counts.tolist()  # of the rows of each step
-        self.starts = np.cumsum(counts) - counts
+        self._starts = np.cumsum(counts) - counts
         steps = np.repeat(np.arange(len(counts)), counts)
-        ranks = np.arange(len(steps)) - self.starts[steps]
-        self._places = (self._ends - lengths)[self.order][ranks] + steps  # in the concatenated sequences
-        self.reversal = self.starts[sorted_lengths[ranks] - 1 - steps] + ranks  # the row at the other end
+        ranks = np.arange(len(steps)) - self._starts[steps]
+        self._places = (self._ends - lengths)[self._order][ranks] + steps  # in the concatenated sequences
+        self.reversal = self._starts[sorted_lengths[ranks] - 1 - steps] + ranks  # the row at the other end
 
-    def packed(self, sequences: Sequence[Array]) -> Array:
+    def offsets(self, first: int, row_bytes: int) -> list[int]:
+        """Where each step starts, in bytes."""
+        offsets: list[int] = (first + row_bytes * self._starts).tolist()
+        return offsets
+
+    def last_rows(self) -> Array:
+        rows: Array = self.reversal[: self.samples]
+        return rows
+
+    def packed(self, sequences: Sequences) -> Array:
         rows: Array = np.concatenate(sequences)[self._places]
         return rows
 
     def unpacked(self, rows: Array) -> list[Array]:
         return np.split(rows[np.argsort(self._places)], self._ends[:-1])
+
+    def sorted(self, samples: Array) -> Array:
+        return samples[self._order]
+
+    def unsorted(self, samples: Array) -> Array:
+        return samples[np.argsort(self._order)]
+
+
+class EvenPacking(Packing):
+    """Sequences of one length need no sorting, and reversing the list of steps reverses each of them."""
+
+    is_even = True
+
+    def __init__(self, samples: int, steps: int) -> None:
+        self.samples, self.counts = samples, [samples] * steps
+
+    def offsets(self, first: int, row_bytes: int) -> list[int]:
+        step_bytes = self.samples * row_bytes
+        return [*range(first, first + len(self.counts) * step_bytes, step_bytes)]
+
+    def last_rows(self) -> Array:
+        return np.arange((len(self.counts) - 1) * self.samples, len(self.counts) * self.samples)
+
+    def packed(self, sequences: Sequences) -> Array:
+        array = np.asarray(sequences)
+        return array.swapaxes(0, 1).reshape(-1, *array.shape[2:])
+
+    def unpacked(self, rows: Array) -> list[Array]:
+        return [*np.ascontiguousarray(rows.reshape(len(self.counts), self.samples, -1).swapaxes(0, 1))]
+
+    def sorted(self, samples: Array) -> Array:
+        return samples
+
+    unsorted = sorted
+
+
+def packing_of(sequences: Sequences) -> Packing:
+    lengths = sequences.shape[1:2] if isinstance(sequences, np.ndarray) else [*map(len, sequences)]
+    return EvenPacking(len(sequences), lengths[0]) if len(set(lengths)) == 1 else Packing(np.array(lengths))
 
 
 def has_lengths(x: Any, architecture: Architecture) -> bool:
@@ -47,8 +98,7 @@ def is_listed(value: Any) -> bool:
     return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.dtype == object)
 
 
-def samples_of(where: str, name: str, value: Any, batch_first: bool) -> Array | list[Array]:
-    """Return a list of sequences, or for an array one whose first axes are the samples and the steps."""
+def samples_of(where: str, name: str, value: Any, batch_first: bool) -> Sequences:
     utilities = sys.modules.get("torch.nn.utils.rnn")
     if utilities and isinstance(value, utilities.PackedSequence):
         value = utilities.unpack_sequence(value)
@@ -85,23 +135,27 @@ def _without_padding(where: str, padded: Any, given: Any, batch_first: bool) -> 
     return [each[:length] for each, length in zip(padded, lengths, strict=True)]
 
 
-def inputs_of(where: str, x: Any, lengths: Any, architecture: Architecture) -> list[Array]:
+def inputs_of(where: str, x: Any, lengths: Any, architecture: Architecture) -> Sequences:
     """Return the checked sequences, without any padding."""
-    samples, vocabulary = samples_of(where, "x", x, architecture.batch_first), architecture.vocabulary
-    sequences = (
-        list(samples) if lengths is None else _without_padding(where, samples, lengths, architecture.batch_first)
-    )
+    sequences, vocabulary = samples_of(where, "x", x, architecture.batch_first), architecture.vocabulary
+    if lengths is not None:
+        sequences = _without_padding(where, sequences, lengths, architecture.batch_first)
     step = () if vocabulary else (architecture.features,)
-    for each in sequences:
+    for each in [sequences[0]] if isinstance(sequences, np.ndarray) else sequences:
         if each.shape[1:] != step or (vocabulary and each.dtype.kind not in "iu"):
             wanted = "integer token ids of (steps,)" if vocabulary else f"features of (steps, {architecture.features})"
             raise mps.MPSValueError(f"{where}: x has a {each.dtype} sequence of {each.shape}; it must be {wanted}")
     if not vocabulary:
         return sequences
-    sequences = [each.astype(np.int64, copy=False) for each in sequences]
-    tokens = np.concatenate(sequences)
-    if (wrong := tokens[(tokens < 0) | (tokens >= vocabulary)]).size:
-        raise mps.MPSValueError(f"{where}: x has the token {wrong[0]}; the vocabulary has 0 to {vocabulary - 1}")
+    if isinstance(sequences, np.ndarray):
+        tokens = sequences = sequences.astype(np.int64, copy=False)
+    else:
+        sequences = [each.astype(np.int64, copy=False) for each in sequences]
+        tokens = np.concatenate(sequences)
+    if np.count_nonzero(wrong := tokens.view(np.uint64) >= vocabulary):  # which a negative token is too
+        raise mps.MPSValueError(
+            f"{where}: x has the token {tokens[wrong][0]}; the vocabulary has 0 to {vocabulary - 1}"
+        )
     return sequences
 
 
@@ -112,7 +166,7 @@ def padded_like(x: Any, sequences: Sequence[Array], batch_first: bool) -> Array:
     return padded
 
 
-def step_targets(where: str, targets: Array | list[Array], inputs: Sequence[Array]) -> list[Array]:
+def step_targets(where: str, targets: Sequences, inputs: Sequences) -> list[Array]:
     """Return a target for each step of the inputs. Only an array of targets may have padding."""
     cut = [y[: len(x)] for x, y in zip(inputs, targets, strict=True)] if isinstance(targets, np.ndarray) else targets
     for i, (x, y) in enumerate(zip(inputs, cut, strict=True)):

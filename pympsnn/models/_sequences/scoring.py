@@ -19,6 +19,10 @@ def _loss_kernel(device: mps.MTLDevice, name: str) -> mps.MPSCNNLoss:
     return mps.MPSCNNLoss(device, descriptor_of(Loss(name)))  # a loss's options are all in its target
 
 
+def _image_descriptor(_: mps.MTLDevice, width: int, channels: int) -> mps.MPSImageDescriptor:
+    return mps.MPSImageDescriptor(mps.MPSImageFeatureChannelFormat.FLOAT32, width, 1, channels)
+
+
 def encode_loss(
     encoder: Encoder, outputs: mps.MPSMatrix, loss: Loss, target: Target, factor: float
 ) -> tuple[mps.MPSMatrix, Callable[[], float]]:
@@ -35,17 +39,19 @@ def encode_loss(
     labels = mps.MPSCNNLossLabelsBatch.from_numpy(
         device, np.resize(target.labels.astype("f", copy=False), shape), weights
     )
-    flat = encoder.zeros(len(weights), width * channels)
-    values = mps.MPSMatrix(flat.data, mps.MPSMatrixDescriptor(rows, columns))
-    encoder.copy(outputs, values)
-    descriptor = mps.MPSImageDescriptor(mps.MPSImageFeatureChannelFormat.FLOAT32, width, 1, channels)
+    if weights.size == rows * columns:
+        source, result = outputs, encoder.empty(rows, columns)
+    else:
+        source = result = encoder.copy(outputs, encoder.zeros(math.ceil(weights.size / columns), columns))
+    flat, flat_result = (encoder.reshaped(each, len(weights), width * channels) for each in (source, result))
+    descriptor = encoder.kernel(_image_descriptor, width, channels)
     images, gradients = ([mps.MPSTemporaryImage(commands, descriptor) for _ in weights] for _ in range(2))
     encoder.kernel(mps.MPSMatrixCopyToImage, _LAYOUT).encode_batch(commands, flat, images)
     encoder.kernel(_loss_kernel, loss.name).encode_batch(commands, images, labels, gradients)
-    encoder.kernel(mps.MPSImageCopyToMatrix, _LAYOUT).encode_batch(commands, gradients, flat)
+    encoder.kernel(mps.MPSImageCopyToMatrix, _LAYOUT).encode_batch(commands, gradients, flat_result)
     terms = labels.loss_images()
     mps.MPSImageBatchSynchronize(terms, commands)
-    return encoder.copy(values, encoder.empty(rows, columns)), lambda: float(terms.numpy().sum(dtype=np.float64))
+    return encoder.top(result, rows), lambda: float(terms.numpy().sum(dtype=np.float64))
 
 
 def _wide_cross_entropy(
