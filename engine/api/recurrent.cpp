@@ -89,7 +89,7 @@ struct Chain {
                 stack.executor->forward(layer.cell, layer.weights, true, carried[index], inputs.data(),
                                         index == layers.back() ? &destinations[first] : nullptr, adds, tape);
                 save_states(layer.cell, tape, first, sources.size(), states, index);
-                for (size_t step = 0; step < inputs.size(); step++)
+                for (size_t step = 0; index != layers.back() && step < inputs.size(); step++)
                     inputs[step] = tape.after(layer.cell, step).output;
                 carried[index] = tape.after(layer.cell, inputs.size() - 1);
             }

@@ -9,7 +9,7 @@ import numpy as np
 from .._ffi.arguments import Array, array, bind, instance, integer, member, require_readable_as
 from .._ffi.library import check, ffi, lib, wait
 from .._ffi.members import Descriptor, Field
-from .._ffi.object import Property, commands_handle, device_handle, get_uints, handle_of
+from .._ffi.object import Property, commands_handle, device_handle, get_object, get_uints, handle_of
 from .._metal.buffer import MTLBuffer
 from .._metal.commands import MTLCommandBuffer
 from .._metal.device import MTLDevice
@@ -226,8 +226,13 @@ class _BufferView(Resource, DLPackArray):
         view._fill(values)
         return view
 
+    def _buffer(self) -> MTLBuffer:
+        """`data`, without asking the C library for its class."""
+        buffer: MTLBuffer = get_object(self._handle, lib.MPSNN_PROPERTY_DATA, MTLBuffer)
+        return buffer
+
     def _fill(self, values: Array) -> None:
-        self.data._write(0, values)
+        self._buffer()._write(0, values)
 
     def _read(self) -> Array:
         """Return a copy of the elements. A first axis of size 1 is dropped."""
@@ -235,7 +240,7 @@ class _BufferView(Resource, DLPackArray):
         data_type, offset, *layout = get_uints(self._handle, self._layout_ids)
         dtype, axes = DTYPES[data_type], (len(layout) + 1) // 2
         shape, steps = layout[:axes], (*layout[axes:], dtype.itemsize)
-        values: Array = np.ndarray(shape, dtype, self.data._peek(), offset, steps)
+        values: Array = np.ndarray(shape, dtype, self._buffer()._peek(), offset, steps)
         return np.array(values[0] if shape[0] == 1 else values, order="C")
 
     __array__ = as_array

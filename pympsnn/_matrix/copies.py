@@ -58,7 +58,7 @@ class MPSMatrixCopyDescriptor(StrictAttributes):
             given = bind(where, args, ("device", "count"), kwargs)
             device_handle(where, given["device"])
             self._count = integer(where, "count", given["count"], 1, _UINT32_MAX)
-        elif isinstance(first, (list, Sequence)) or kwargs.get("source_matrices") is not None:
+        elif isinstance(first, Sequence) or kwargs.get("source_matrices") is not None:
             order = ("source_matrices", "destination_matrices", "offset_vector", "offset")
             self._set_all(where, **bind(where, args, order, kwargs))
         else:

@@ -71,6 +71,20 @@ def test_permutations_scatter_in_the_stored_destination(device, queue, rng, tran
     )
 
 
+def test_runs_of_copies_between_the_same_matrices_gather_rows(device, queue, rng):
+    tables, rows = normal(rng, 2, 9, 3), rng.integers(8, size=12)
+    first, second = (mps.MPSMatrix.from_numpy(device, each) for each in tables)
+    result, kernel = mps.MPSMatrix(device, mps.MPSMatrixDescriptor(24, 3)), Copy(device, 2, 3)
+    copies = Copies([first] * 12, [result] * 12, indices(device, [(row, 0, 2 * i, 0) for i, row in enumerate(rows)]))
+    for changed in ([], [5, 6]):
+        for index in changed:
+            copies.set_copy_operation(index, second, result)
+        with queue.command_buffer() as commands:
+            kernel.encode(commands, copies)
+        expected = [tables[int(i in changed), row : row + 2] for i, row in enumerate(rows)]
+        np.testing.assert_array_equal(result.numpy(), np.vstack(expected))
+
+
 TYPES = [kind for kind in mps.MPSDataType.__members__.values() if kind.value & 0xFFFF >= 8]
 
 

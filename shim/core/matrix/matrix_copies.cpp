@@ -5,8 +5,8 @@
 #include "runtime/trial.h"
 
 #include <algorithm>
+#include <forward_list>
 #include <unordered_set>
-#include <utility>
 
 using namespace core;
 
@@ -71,12 +71,10 @@ void encode_copies(const MatrixKernel &kernel, CommandBuffer &commands, const mp
                              p.transposes[1] ? p.rows : p.columns);
 
     MemoryAccesses accesses;
-    std::vector<Resource *> read;
-    for (const MatrixRegion *region : {&std::as_const(offsets), &down.indices, &across.indices})
-        if (*region) {
-            region->add_to(accesses, MemoryAccesses::Read);
-            read.push_back(region->matrix.get());
-        }
+    std::vector<const MatrixRegion *> read{&offsets, &down.indices, &across.indices};
+    for (const MatrixRegion *region : read)
+        region->add_to(accesses, MemoryAccesses::Read);
+    std::forward_list<MatrixRegion> sources; // one for each run of copies between the same two matrices
     std::vector<mpsnn_matrix_view> from, to;
     from.reserve(count);
     to.reserve(count);
@@ -98,7 +96,7 @@ void encode_copies(const MatrixKernel &kernel, CommandBuffer &commands, const mp
             destination.require_type(source.shape().data_type);
             whole[0] = source.view();
             whole[1] = destination.view();
-            read.push_back(source.matrix.get());
+            read.push_back(&sources.emplace_front(source));
             const void *result = whole[1].buffer;
             reads_result = result == whole[0].buffer || result == offsets.view().buffer ||
                            result == down.indices.view().buffer || result == across.indices.view().buffer;
@@ -134,7 +132,7 @@ void encode_copies(const MatrixKernel &kernel, CommandBuffer &commands, const mp
     encoding.row_order = down.indices.view();
     encoding.column_order = across.indices.view();
     kernel.encode(commands, encoding);
-    count_reads(std::move(read));
+    count_reads(read);
 }
 
 uint32_t format_of(uint32_t data_type) {

@@ -88,8 +88,11 @@ private:
         Regions regions;
         regions.reserve(steps_);
         for (size_t t = 0; t < steps_; t++) {
-            MatrixRegion &step = regions.emplace_back(sequence.matrices[t], MPSNN_KIND_MATRIX, *commands_,
-                                                      ArgumentName(names.steps, t));
+            const ArgumentName name(names.steps, t);
+            MatrixRegion &step =
+                t > 0 && sequence.matrices[t] == sequence.matrices[t - 1]
+                    ? regions.emplace_back(regions[t - 1].matrix, name)
+                    : regions.emplace_back(sequence.matrices[t], MPSNN_KIND_MATRIX, *commands_, name);
             step.require_type(MPSNN_DATA_TYPE_FLOAT32);
             require(step.columns == columns, step.name, " has ", step.columns, " columns; it must have ",
                     columns);
