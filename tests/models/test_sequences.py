@@ -210,7 +210,7 @@ def test_a_copy_and_a_resumed_run_continue_bit_for_bit(device, tokens, classes, 
         assert same_bits(whole, other)
 
 
-CALLS = 7  # enough for a model to make its inference layers, and then to repeat a call's encodes
+CALLS = 11  # enough for a model to make its inference layers, and then to repeat a call's encodes
 
 
 class Repeated:
@@ -321,8 +321,8 @@ def test_repeated_calls_keep_their_results_apart(cell, options, device, rng):
     next(iter(first.layers.values())).matrix(device)  # so that it repeats nothing
     expected = [np.vstack(first(x)) for x in batches]
     with ThreadPoolExecutor(3) as pool:
-        results = [*map(model, batches[:6] * 2), *pool.map(model, batches * 3)]
-    for result, values in zip(results, expected[:6] * 2 + expected * 3, strict=True):
+        results = [*map(model, batches[:6] * 3), *pool.map(model, batches * 3)]
+    for result, values in zip(results, expected[:6] * 3 + expected * 3, strict=True):
         assert_close(np.vstack(result), values)
 
 

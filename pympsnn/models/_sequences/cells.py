@@ -14,10 +14,10 @@ from .architecture import GATES, Architecture
 from .encoder import Encoder, Steps
 from .weight_lists import CopiedList, ViewedList, places_of
 
-_PATIENCE = 4  # passes with the same weights before an inference layer is worth making
+_PATIENCE = 8  # passes with the same weights before an inference layer is worth making
 
 # Takes the outputs' gradients and any steps for those of the inputs. Returns each trained array with its gradient.
-Backward = Callable[[Steps, Steps | tuple[None, None]], list[tuple[layers.Matrix, mps.MPSMatrix]]]
+Backward = Callable[[Steps, Steps | None], list[tuple[layers.Matrix, mps.MPSMatrix]]]
 
 
 def descriptor_with(cell: str, arrays: Sequence[Array]) -> Any:
@@ -80,10 +80,13 @@ class Cell:
         states: list[mps.MPSRNNMatrixTrainingState] = []
         self._kernel.encode_forward_sequence(commands, *xs, *hs, states, None, None, weights)
 
-        def backward(dhs: Steps, dxs: Steps | tuple[None, None]) -> list[tuple[layers.Matrix, mps.MPSMatrix]]:
+        def backward(dhs: Steps, dxs: Steps | None) -> list[tuple[layers.Matrix, mps.MPSMatrix]]:
             results = [encoder.empty(each.rows, each.columns) for each in sources]
             gradients, pairs = self._gradients.matrices(results), []
-            self._kernel.encode_gradient_sequence(commands, *xs, *dhs, *dxs, gradients, states, None, None, weights)
+            dx, dx_at = dxs or (None, None)
+            self._kernel.encode_gradient_sequence(
+                commands, *xs, *dhs, dx, dx_at, gradients, states, None, None, weights
+            )
             for part, (own, result) in enumerate(zip(self._parts, results, strict=True)):
                 if trained := [(array, result) for array in own if array.optimizer]:
                     self._gradients.copy(commands, part, result, True)
@@ -93,10 +96,10 @@ class Cell:
         return backward
 
     def _inference_layer(self) -> mps.MPSRNNMatrixInferenceLayer | None:
-        """Return a layer that holds the current weights, once they have lasted for a few passes.
+        """Return a layer that holds the current weights, once they have lasted for _PATIENCE passes.
 
-        Making one waits for the device and takes as long as several passes, so a loop that trains and infers in turn
-        is better off with the training layer.
+        Making one waits for the device and costs about what that many passes lose, so a loop that trains and infers in
+        turn is better off with the training layer.
         """
         versions, latest = [array.version for array in self._arrays], self._latest
         if versions != latest.versions:

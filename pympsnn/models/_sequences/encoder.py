@@ -32,13 +32,13 @@ class _Buffer:
 
 
 def _scaling(device: mps.MTLDevice, scale: float) -> mps.MPSMatrixNeuron:
-    kernel = mps.MPSMatrixNeuron(device)
+    kernel: mps.MPSMatrixNeuron = mps.MPSMatrixNeuron(device)
     kernel.alpha = scale
     return kernel
 
 
 def _relu_gradient(device: mps.MTLDevice) -> mps.MPSMatrixNeuronGradient:
-    kernel = mps.MPSMatrixNeuronGradient(device)
+    kernel: mps.MPSMatrixNeuronGradient = mps.MPSMatrixNeuronGradient(device)
     kernel.set_neuron_type(mps.MPSCNNNeuronType.RELU, 0, 0, 0)
     return kernel
 
@@ -64,12 +64,8 @@ class Encoder:
     calls: list[Call] | None = None
 
     def __init__(self, commands: mps.MTLCommandBuffer, workspace: Workspace) -> None:
-        self.commands, self.workspace, self.device, self.kernel = (
-            commands,
-            workspace,
-            workspace.device,
-            workspace.kernel,
-        )
+        self.commands, self.device, self.kernel = commands, workspace.device, workspace.kernel
+        self._workspace = workspace
         self.uploads: list[mps.MPSMatrix | mps.MPSVector] = []
         self._counts: dict[int, int] = {}  # of the buffers in use, by their columns
         self._buffers: dict[mps.MPSMatrix, _Buffer] = {}
@@ -84,11 +80,11 @@ class Encoder:
 
     def empty(self, rows: int, columns: int) -> mps.MPSMatrix:
         self._counts[columns] = number = self._counts.get(columns, 0) + 1
-        pool = self.workspace.buffers
+        pool = self._workspace.buffers
         buffer = pool.get(key := (columns, number))
         if not buffer or buffer.capacity < rows:
             buffer = pool[key] = _Buffer(self.device, rows * 5 // 4 if buffer else rows, columns)
-            self.workspace.made += 1
+            self._workspace.made += 1
         matrix: mps.MPSMatrix = buffer.view(rows, columns)
         self._buffers[matrix] = buffer
         return matrix
@@ -149,9 +145,8 @@ class Encoder:
         Apple does not say whether a permutation names sources or destinations, and for such a one it does not matter.
         """
         kernel = self.kernel(mps.MPSMatrixCopy, min(source.rows, result.rows), min(source.columns, result.columns))
-        self.run(
-            kernel.encode, mps.MPSMatrixCopyDescriptor(source, result, (0, source_column, 0, result_column)), swaps
-        )
+        descriptor = mps.MPSMatrixCopyDescriptor(source, result, (0, source_column, 0, result_column))
+        self.run(kernel.encode, descriptor, swaps)
         return result
 
     def copy_rows(
@@ -178,7 +173,7 @@ class Encoder:
         result = self.zeros(count, source.columns)
         if not len(rows):
             return result
-        order, size = np.argsort(keys, kind="stable"), -(-len(rows) // _BLOCK) * _BLOCK
+        order, size = np.argsort(keys), -(-len(rows) // _BLOCK) * _BLOCK
         keys, positions, is_new = keys[order], np.arange(len(rows)), np.ones(len(rows), bool)
         is_new[1:] = keys[1:] != keys[:-1]
         distinct, groups = keys[is_new], is_new.cumsum() - 1

@@ -17,7 +17,6 @@ from .ragged import Packing
 
 # From the gradient of a stage's output to that of its input, which is None if nothing before the stage trains.
 Backward = Callable[[mps.MPSMatrix], mps.MPSMatrix | None]
-_NO_RESULTS = contextlib.nullcontext((None, None))
 
 
 class Pass:
@@ -145,7 +144,7 @@ class Pass:
             terms = [encoder.empty(rows, inputs) for _ in cells if needs_gradient]
             for side, direction in enumerate(directions):
                 dhs = self._sources(gradient, side, hidden, side * hidden)
-                with self._results(terms[side], side, inputs) if terms else _NO_RESULTS as dxs:
+                with self._results(terms[side], side, inputs) if terms else contextlib.nullcontext() as dxs:
                     for array, term in direction(dhs, dxs):
                         self._gradients[array].append(term)
             return encoder.sum(terms) if terms else None

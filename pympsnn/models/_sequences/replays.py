@@ -16,7 +16,7 @@ from .passes import Pass
 from .ragged import Packing
 
 _KEPT = 256  # shapes
-_MOST_BYTES = 2**17  # of a replay's input and output. A larger call gains little.
+_MOST_STEPS, _MOST_BYTES = 256, 2**16  # of a replay's input and output. A larger call would gain little.
 
 
 class _Replay(NamedTuple):
@@ -56,7 +56,8 @@ class Replays:
             self._latest = stamp, kept
         # A replay is taken out until its result is read, so no other thread or later call overwrites what is in use.
         key = packing.samples, len(rows)
-        replay = kept.pop(key, None) if packing.is_even else None
+        may_repeat = packing.is_even and len(packing.counts) <= _MOST_STEPS and None not in stamp
+        replay = kept.pop(key, None) if may_repeat else None
         with committing as commands:
             if replay:
                 replay.encode(commands, rows)
@@ -64,7 +65,7 @@ class Replays:
             else:
                 passes = new_pass(commands, packing)
                 encoder = passes.encoder
-                encoder.calls = [] if packing.is_even and None not in stamp else None
+                encoder.calls = [] if may_repeat else None
                 read = encoder.download(y := passes.forward(rows))
                 if encoder.calls and (upload := encoder.uploads[0]).data.length + 4 * y.rows * y.columns <= _MOST_BYTES:
                     replay = _Replay(encoder.calls, upload.data, upload.dtype, read)
