@@ -223,6 +223,7 @@ class Repeated:
         self.model, self.peer = SequenceModel.from_torch(**parts, optimizer=sgd(device, 1)), in_float64(parts)
         self.device, self.queue, self.x = device, device.new_command_queue(), np.array([[1, 2, 3], [4, 5, 6]])
         self.check()
+        assert self.model._replays._latest[1], "the model keeps nothing, so nothing could be stale"
 
     def check(self):
         expected = outputs_of(self.peer, self.x)
