@@ -21,7 +21,8 @@ from .._ffi.protocols import answer
 from .._metal.device import MTLDevice
 from .._nn.source_bridge import clock
 from .._nodes.data_nodes import MPSHandle, MPSNNImageNode
-from .._nodes.traversal import inputs_of, topological_order, update_style
+from .._nodes.links import RawNodes
+from .._nodes.traversal import topological_order, update_style
 from ..enums import MPSImageFeatureChannelFormat, MPSNNTrainingStyle
 from ..errors import MPSValueError
 from . import pickling, serialize
@@ -106,14 +107,17 @@ class MPSNNGraph(MPSKernel, HasAllocator, Encodes):
         nodes = topological_order(results)
         for node in nodes:
             node._prepare_for_graph()
-        images = [node.result_image for node in nodes]
-        images += inputs_of(nodes, results)
-        hooks = [(node._padding_hook, node._callback_hook, node._describe().weights) for node in nodes]
-        kept = (nodes, hooks, [image._allocator_hook for image in images])
-        updates_on_cpu = MPSNNTrainingStyle.UPDATE_DEVICE_CPU in map(update_style, nodes)
+        outputs = [attributes for node in nodes for attributes in node._output_attributes.values()]
+        hooks = (
+            [node._padding_hook for node in nodes],
+            [node._callback_hook for node in nodes],
+            [attributes.get("_allocator_hook") for attributes in outputs],
+        )
+        updates_on_cpu = MPSNNTrainingStyle.UPDATE_DEVICE_CPU in [update_style(node) for node in nodes if node._bridge]
         self._create(lib.mpsnn_graph_create, device, [image._handle for image in results], needed, len(results))
-        self._keep_alive, self._updates_on_cpu, self._loaded_at = kept, updates_on_cpu, next(clock)
-        self._origin = (nodes, get_list(self._handle, lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES))
+        inputs = get_list(self._handle, lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES)
+        self._keep_alive = nodes, hooks, [image._allocator_hook for image in inputs]
+        self._origin, self._updates_on_cpu, self._loaded_at = (nodes, inputs), updates_on_cpu, next(clock)
 
     def _attach(self, handle: int) -> None:
         super()._attach(handle)
@@ -141,7 +145,10 @@ class MPSNNGraph(MPSKernel, HasAllocator, Encodes):
     def _copy_results(self) -> tuple[list[MPSNNImageNode], list[int]]:
         """Return new result nodes with the settings that the graph was built from, and which results are needed."""
         results = wrap_all(list_handles(lib.mpsnn_graph_copy_nodes, self._handle))
-        return results, get_tuple(self._handle, lib.MPSNN_PROPERTY_RESULTS_ARE_NEEDED, len(results))
+        return results, self._needed(results)
+
+    def _needed(self, results: Sequence[object]) -> list[int]:
+        return get_tuple(self._handle, lib.MPSNN_PROPERTY_RESULTS_ARE_NEEDED, len(results))
 
     def _nodes(self) -> "tuple[Sequence[Any], Sequence[MPSNNImageNode]]":
         """Return the user's filter nodes and inputs, or copies if the graph was created through the C ABI."""
@@ -157,7 +164,7 @@ class MPSNNGraph(MPSKernel, HasAllocator, Encodes):
             device_handle(f"{self._name}.copy", self.device if device is None else device), *self._copy_results()
         )
         graph._user_handles, graph._origin = self._user_handles, self._origin or graph._origin
-        graph._labels = self._labels
+        graph._labels, graph._keep_alive = self._labels, self._keep_alive or graph._keep_alive
         for name in (*self._copied, "destination_image_allocator"):
             setattr(graph, name, getattr(self, name))
         return graph
@@ -177,9 +184,10 @@ class MPSNNGraph(MPSKernel, HasAllocator, Encodes):
             name: [serialize.save_handle(name, handle) for handle in handles]
             for name, handles in self._user_handles.items()
         }
-        results, needed = self._copy_results()
-        own = {"needed": needed, "handles": handles, "result_is_temporary": self._image_is_temporary}
-        return own | serialize.save_nodes(results)
+        with RawNodes() as raw:
+            raw.held += (results := list_handles(lib.mpsnn_graph_copy_nodes, self._handle))
+            own = {"needed": self._needed(results), "handles": handles, "result_is_temporary": self._image_is_temporary}
+            return own | serialize.save_nodes(raw, results)
 
     def _create_from(self, device: int, settings: dict[str, Any]) -> None:
         self._build(device, serialize.restore_nodes(settings), [bool(flag) for flag in settings["needed"]])

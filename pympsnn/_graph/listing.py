@@ -12,7 +12,7 @@ def listing(nodes: Sequence[MPSNNFilterNode], inputs: Sequence[MPSNNImageNode]) 
     yield from (f"  {name}: {image!r}" for image, name in names.items())
     for index, node in enumerate(nodes):
         names[node] = f"node {index}"
-        sources = ", ".join(names[image._producer or image] for image in node._source_images())
-        forward = node._describe().forward
+        sources = ", ".join(names[origin] for origin in node._origins)
+        forward = node._forward_node
         state = "" if forward is None else f", and the state of {names[forward]}"
         yield f"  {names[node]}: {node!r} reads {sources}{state}"

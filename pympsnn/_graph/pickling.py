@@ -17,9 +17,10 @@ from .._nn.serialize import restore_source, save_source
 from .._nn.source_bridge import NativeSource, SourceBridge
 from .._nodes.base import MPSNNFilterNode, MPSNNGradientFilterNode
 from .._nodes.data_nodes import MPSNNImageNode
+from .._nodes.links import RawNodes
 from .._nodes.traversal import inputs_of, topological_order
 from ..errors import MPSStateError, MPSUnsupportedError, MPSValueError
-from .serialize import restore_structure, save_structure, sources_of, title_of
+from .serialize import restore_structure, save_structure, title_of
 from .unsaved_weights import refuse_unsaved_weights
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ _WHERE = "MPSNNGraph"
 _VERSION = 1
 # The attributes that belong to one native object, so a copy creates its own.
 _NOT_COPIED = frozenset(
-    {"_reference", "_handle", "_inputs", "_output_attributes", "_bridge"}
+    {"_reference", "_handle", "_origins", "_forward_node", "_output_attributes", "_bridge"}
     | {"_padding_hook", "_callback_hook", "_allocator_hook"}
     | {"_keep_alive", "_origin", "_updates_on_cpu", "_loaded_at", "_queue", "_async_failure"}
 )
@@ -97,6 +98,10 @@ def _owners(nodes: Sequence[MPSNNFilterNode], images: Sequence[MPSNNImageNode]) 
     return [*nodes, *images, *(node._own_state() for node in nodes)]
 
 
+def _handles(images: Sequence[MPSNNImageNode]) -> list[int]:
+    return [image._handle for image in images]
+
+
 def _save_nodes(
     nodes: Sequence[MPSNNFilterNode],
     inputs: Sequence[MPSNNImageNode],
@@ -104,7 +109,9 @@ def _save_nodes(
     sources: Sequence[NativeSource],
 ) -> dict[str, Any]:
     images = [*inputs, *(node.result_image for node in nodes)]
-    structure = save_structure(nodes, inputs, results, sources)
+    with RawNodes() as raw:
+        links = {node._handle: raw.links(node._handle) for node in nodes}
+        structure = save_structure(raw, links, _handles(inputs), _handles(results), sources)
     for node, entry in zip(nodes, structure["nodes"], strict=True):
         if node._padding_hook:
             entry["properties"].pop("padding", None)  # the policy gives it
@@ -117,12 +124,10 @@ def _save_nodes(
 def _restore_nodes(
     saved: dict[str, Any], sources: Sequence[NativeSource]
 ) -> tuple[list[MPSNNFilterNode], list[MPSNNImageNode]]:
-    nodes, images = restore_structure(saved, sources, saved["classes"])
+    inputs, nodes = restore_structure(saved, sources, saved["classes"])
+    images = [*inputs, *(node.result_image for node in nodes)]
     for owner, python in zip(_owners(nodes, images), saved["python"], strict=True):
         _restore_python(owner, python)
-    for node, entry in zip(nodes, saved["nodes"], strict=True):
-        if entry["data_source"] is not None:
-            vars(node)["_bridge"] = sources[entry["data_source"]]
     return nodes, images
 
 
@@ -151,9 +156,9 @@ def save_graph(graph: "MPSNNGraph") -> dict[str, Any]:
     results, needed = graph._copy_results()
     built = topological_order(results)
     shown, inputs = graph._nodes()
-    sources = sources_of(built)
+    sources = {node._bridge: node._describe().struct.family for node in built if node._bridge}
     for node in built if graph._origin is None else ():
-        weights = node._describe().weights
+        weights = node._bridge
         if isinstance(node, MPSNNGradientFilterNode) and weights and weights._source is None:
             raise _has_c_code(f"{title_of(node)} may update a data source")
     refuse_unsaved_weights(sources, graph._loaded_at)

@@ -1,39 +1,30 @@
 """Converts a graph's nodes to and from the plain values that archives hold."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from .._ffi.arguments import integer, safe_repr
 from .._ffi.library import check, ffi, lib
-from .._ffi.object import NativeObject, get_uint, wrap_result
+from .._ffi.object import borrow, get_uint, set_string, wrap_result
 from .._nn.serialize import cannot_archive_code, restore_operation, restore_source, save_operation, save_source
 from .._nn.source_bridge import NativeSource
 from .._nodes.base import MPSNNFilterNode
-from .._nodes.data_nodes import MPSNNImageNode
-from .._nodes.traversal import inputs_of, topological_order, update_style
+from .._nodes.data_nodes import MPSNNImageNode, image_of
+from .._nodes.links import NODE_POINTER, Links, RawNodes
+from .._nodes.traversal import update_style_of
 from ..errors import MPSUnsupportedError, MPSValueError
 
+
+def _ids(*names: str) -> dict[str, int]:
+    return {name: getattr(lib, f"MPSNN_PROPERTY_{name.upper()}") for name in names}
+
+
 _SAVING, _RESTORING = "MPSNNGraph.archive", "MPSNNGraph.unarchive"
-_STATE_PROPERTIES = ("export_from_graph", "synchronize_resource")
-_IMAGE_PROPERTIES = ("format", "image_is_temporary", *_STATE_PROPERTIES)
-_NODE_PROPERTIES = ("padding", "training_style", "accumulator_precision")
+_STATE_PROPERTIES = _ids("export_from_graph", "synchronize_resource")
+_IMAGE_PROPERTIES = _ids("format", "image_is_temporary") | _STATE_PROPERTIES
+_NODE_PROPERTIES = _ids("padding", "training_style", "accumulator_precision")
+_WITH_LABELS = (lib.MPSNN_FAMILY_LOSS, lib.MPSNN_FAMILY_YOLO_LOSS)
 _MAX_HANDLE_DEPTH = 32
-
-
-def _property_id(name: str) -> int:
-    return int(getattr(lib, f"MPSNN_PROPERTY_{name.upper()}"))
-
-
-def _save_properties(node: NativeObject | None, names: Iterable[str]) -> dict[str, int]:
-    """Return those of the named properties that the node has."""
-    value, handle = ffi.new("uint64_t *"), node._handle if node else 0
-    return {name: value[0] for name in names if lib.mpsnn_get_uint(handle, _property_id(name), value) == lib.MPSNN_OK}
-
-
-def _restore_properties(saved: dict[str, int], node: NativeObject | None, names: Iterable[str]) -> None:
-    for name in names:
-        if name in saved:
-            check(lib.mpsnn_set_uint(node._handle if node else 0, _property_id(name), saved[name]))
 
 
 def _refusal(what: str, instead: str) -> MPSUnsupportedError:
@@ -50,65 +41,99 @@ def title_of(node: MPSNNFilterNode) -> str:
     return node._name if node.label is None else f"{node._name} {node.label!r}"
 
 
-def _refuse_code(node: MPSNNFilterNode) -> None:
-    title = title_of(node)
-    if get_uint(node._handle, lib.MPSNN_PROPERTY_PADDING_CONTEXT):
-        what = f"{title} has the custom padding {type(node.padding_policy).__name__} as its padding_policy"
+def _refuse_code(handle: int, image: int, struct: Any) -> None:
+    """Raise if a filter node, whose result is `image`, would call Python. Only such a node gets a wrapper."""
+    if get_uint(handle, lib.MPSNN_PROPERTY_PADDING_CONTEXT):
+        node = borrow(handle)
+        what = f"{title_of(node)} has the custom padding {type(node.padding_policy).__name__} as its padding_policy"
         raise _refusal(what, "use an MPSNNDefaultPadding, after an MPSNNPadNode if need be")
-    if node._callback_name and get_uint(node._handle, lib.MPSNN_PROPERTY_CALLBACK_CONTEXT):
+    if get_uint(handle, lib.MPSNN_PROPERTY_CALLBACK_CONTEXT):
+        node = borrow(handle)
         kind = node._callback_hook.where if node._callback_hook else "of the C ABI"
-        raise _refusal(f"{title} has the callback {kind} as its {node._callback_name}", "make a graph without it")
-    if update_style(node) is not None:
-        what = f"{title} would update its data source {type(node._describe().weights._source).__name__}"  # type: ignore[union-attr]
+        what = f"{title_of(node)} has the callback {kind} as its {node._callback_name}"
+        raise _refusal(what, "make a graph without it")
+    weights = borrow(struct.weights, NativeSource) if struct.is_gradient and struct.weights else None
+    if weights and update_style_of(handle, weights) is not None:
+        what = f"{title_of(borrow(handle))} would update its data source {type(weights._source).__name__}"
         raise _refusal(what, "archive a graph for inference, or one whose training_style is UPDATE_DEVICE_NONE")
-    refuse_allocator(f"the result of {title}", "image_allocator", node.result_image)
+    if get_uint(image, lib.MPSNN_PROPERTY_ALLOCATOR_CONTEXT):
+        refuse_allocator(f"the result of {title_of(borrow(handle))}", "image_allocator", borrow(image))
 
 
-def _save_node(node: MPSNNFilterNode, indices: dict[object, int]) -> dict[str, Any]:
-    struct, weights, forward = node._describe()
-    return save_operation(struct) | {
-        "data_source": indices[weights] if weights else None,
-        "state_of": indices[forward] if forward else None,
-        "sources": [indices[image] for image in node._source_images()],
-        "label": node.label,
-        # A gradient node takes its padding from the forward node, so the slice drops that property.
-        "properties": _save_properties(node, _NODE_PROPERTIES[struct.is_gradient :]),
-        "result": _save_properties(node.result_image, _IMAGE_PROPERTIES),
-        "state": _save_properties(node._own_state(), _STATE_PROPERTIES),
-    }
+def _own_state(raw: RawNodes, node: int, family: int) -> int:
+    which = lib.MPSNN_PROPERTY_INPUT_LABELS if family in _WITH_LABELS else lib.MPSNN_PROPERTY_RESULT_STATE
+    return raw.result(lib.mpsnn_get_object, node, which)
 
 
-def sources_of(nodes: Iterable[MPSNNFilterNode]) -> dict[NativeSource, int]:
+def _properties_of(node: int, is_gradient: bool) -> dict[str, int]:
+    """Return those of _NODE_PROPERTIES that the node has. A gradient node takes its padding from the forward node."""
+    value = ffi.new("uint64_t *")
+    ids = list(_NODE_PROPERTIES.items())[is_gradient:]
+    return {name: which for name, which in ids if lib.mpsnn_get_uint(node, which, value) == lib.MPSNN_OK}
+
+
+def _sources_of(nodes: Iterable[Links]) -> dict[NativeSource, int]:
     """Return the nodes' data sources, each with the family of a node that reads it."""
-    return {each.weights: each.struct.family for each in (node._describe() for node in nodes) if each.weights}
+    families = {struct.weights: struct.family for struct, *_ in nodes if struct.weights}
+    return {borrow(handle, NativeSource): family for handle, family in families.items()}
 
 
 def save_structure(
-    nodes: Sequence[MPSNNFilterNode],
-    inputs: Sequence[MPSNNImageNode],
-    results: Sequence[MPSNNImageNode],
+    raw: RawNodes,
+    nodes: Mapping[int, Links],
+    inputs: Sequence[int],
+    results: Sequence[int],
     sources: Iterable[NativeSource],
+    check_node: Callable[[int, int, Any], None] | None = None,
 ) -> dict[str, Any]:
     """Save what the C library knows of the nodes. Images are numbered: first the inputs, then each node's result."""
-    numbered: list[Iterable[object]] = [nodes, [*inputs, *(node.result_image for node in nodes)], sources]
-    indices = {item: i for items in numbered for i, item in enumerate(items)}
+    value = ffi.new("uint64_t *")
+
+    def read(handle: int, ids: dict[str, int]) -> dict[str, int]:
+        saved = {}
+        for name, which in ids.items():
+            check(lib.mpsnn_get_uint(handle, which, value))
+            saved[name] = value[0]
+        return saved
+
+    images = {origin: i for i, origin in enumerate([*inputs, *nodes])}
+    source_indices = {source._handle: i for i, source in enumerate(sources)}
+    properties: dict[tuple[int, int], dict[str, int]] = {}  # asking for a property that a node lacks is slow
+    entries = []
+    for node, (struct, origins, forward, _) in nodes.items():
+        image = raw.result(lib.mpsnn_get_object, node, lib.MPSNN_PROPERTY_RESULT_IMAGE)
+        if check_node:
+            check_node(node, image, struct)
+        entry = save_operation(struct)
+        family, is_gradient = key = entry["family"], entry["is_gradient"]
+        if key not in properties:
+            properties[key] = _properties_of(node, is_gradient)
+        state = 0 if is_gradient else _own_state(raw, node, family)
+        entry["data_source"] = source_indices[struct.weights] if struct.weights else None
+        entry["state_of"] = images[forward] - len(inputs) if forward else None
+        entry["sources"] = [images[origin] for origin in origins]
+        entry["label"] = raw.label(node)
+        entry["properties"] = read(node, properties[key])
+        entry["result"] = read(image, _IMAGE_PROPERTIES)
+        entry["state"] = read(state, _STATE_PROPERTIES) if state else {}
+        entries.append(entry)
     return {
-        "inputs": [_save_properties(image, _IMAGE_PROPERTIES) for image in inputs],
-        "nodes": [_save_node(node, indices) for node in nodes],
-        "results": [indices[image] for image in results],
+        "inputs": [read(image, _IMAGE_PROPERTIES) for image in inputs],
+        "nodes": entries,
+        "results": [images[raw.origin(image)] for image in results],
     }
 
 
-def save_nodes(results: Sequence[MPSNNImageNode]) -> dict[str, Any]:
-    """Save the nodes that the results depend on, with the values of their data sources."""
-    nodes = topological_order(results)
-    inputs = inputs_of(nodes, results)
+def save_nodes(raw: RawNodes, results: Sequence[int]) -> dict[str, Any]:
+    """Save the nodes that the result images depend on, with the values of their data sources."""
+    ends = [raw.origin(image) for image in results]
+    nodes = raw.walk([end for end, image in zip(ends, results, strict=True) if end != image])
+    origins = [*(origin for links in nodes.values() for origin in links.origins), *ends]
+    inputs = list({origin: None for origin in origins if origin not in nodes})
     for image in inputs:
-        refuse_allocator("an input", "image_allocator", image)
-    for node in nodes:
-        _refuse_code(node)
-    sources = sources_of(nodes)
-    return save_structure(nodes, inputs, results, sources) | {
+        refuse_allocator("an input", "image_allocator", borrow(image))
+    sources = _sources_of(nodes.values())
+    return save_structure(raw, nodes, inputs, results, sources, _refuse_code) | {
         "data_sources": [save_source(*entry) for entry in sources.items()]
     }
 
@@ -117,40 +142,51 @@ def _entry(entries: Sequence[Any], index: object) -> Any:
     return entries[integer(_RESTORING, "an index of data", index, highest=len(entries) - 1)]
 
 
+def _restore_properties(saved: dict[str, int], handle: int, ids: dict[str, int]) -> None:
+    for name, which in ids.items():
+        if name in saved:
+            check(lib.mpsnn_set_uint(handle, which, saved[name]))
+
+
 def restore_structure(
     saved: dict[str, Any], sources: Sequence[NativeSource], classes: Iterable[Any] = ()
-) -> tuple[list[MPSNNFilterNode], list[MPSNNImageNode]]:
-    """Create nodes and images from save_structure()'s values. `classes` may give those of the inputs and the nodes."""
-    images: list[MPSNNImageNode] = []
-    nodes: list[MPSNNFilterNode] = []
+) -> tuple[list[MPSNNImageNode], list[MPSNNFilterNode]]:
+    """Create inputs and nodes from save_structure()'s values. `classes` may give those of the inputs and the nodes."""
+    inputs: list[MPSNNImageNode] = []
     kinds = iter(classes)
     for properties in saved["inputs"]:
-        images.append(wrap_result(lib.mpsnn_image_node_create, kind=next(kinds, MPSNNImageNode)))
-        _restore_properties(properties, images[-1], _IMAGE_PROPERTIES)
-    for entry in saved["nodes"]:
-        struct = ffi.new("mpsnn_node *")
-        _owners = restore_operation(_RESTORING, entry, struct)
-        if entry["data_source"] is not None:
-            struct.weights = _entry(sources, entry["data_source"])._handle
-        if entry["state_of"] is not None:
-            struct.state = _entry(nodes, entry["state_of"]).result_state._handle
-        handles = [_entry(images, index)._handle for index in entry["sources"]]
-        node: MPSNNFilterNode = wrap_result(
-            lib.mpsnn_node_create, struct, handles, len(handles), kind=next(kinds, None)
-        )
-        node.label = entry["label"]
-        _restore_properties(entry["properties"], node, _NODE_PROPERTIES)
-        _restore_properties(entry["result"], node.result_image, _IMAGE_PROPERTIES)
-        _restore_properties(entry["state"], node._own_state(), _STATE_PROPERTIES)
-        nodes.append(node)
-        images.append(node.result_image)
-    return nodes, images
+        inputs.append(wrap_result(lib.mpsnn_image_node_create, kind=next(kinds, MPSNNImageNode)))
+        _restore_properties(properties, inputs[-1]._handle, _IMAGE_PROPERTIES)
+    images, nodes = [image._handle for image in inputs], list[int]()
+    with RawNodes() as raw:
+        for entry in saved["nodes"]:
+            struct = ffi.new(NODE_POINTER)
+            _owners = restore_operation(_RESTORING, entry, struct)
+            if entry["data_source"] is not None:
+                struct.weights = _entry(sources, entry["data_source"])._handle
+            if entry["state_of"] is not None:
+                forward = _entry(nodes, entry["state_of"])
+                struct.state = raw.result(lib.mpsnn_get_object, forward, lib.MPSNN_PROPERTY_RESULT_STATE)
+                if not struct.state:
+                    raise KeyError("state_of")
+            handles = [_entry(images, index) for index in entry["sources"]]
+            node = raw.result(lib.mpsnn_node_create, struct, handles, len(handles))
+            image = raw.result(lib.mpsnn_get_object, node, lib.MPSNN_PROPERTY_RESULT_IMAGE)
+            if entry["label"] is not None:
+                set_string(raw.class_of(node)._name, "label", node, lib.MPSNN_PROPERTY_LABEL, entry["label"])
+            _restore_properties(entry["properties"], node, _NODE_PROPERTIES)
+            _restore_properties(entry["result"], image, _IMAGE_PROPERTIES)
+            _restore_properties(entry["state"], _own_state(raw, node, struct.family), _STATE_PROPERTIES)
+            nodes.append(node)
+            images.append(image)
+        return inputs, raw.wrap(nodes, dict(zip(nodes, kinds, strict=False)))
 
 
 def restore_nodes(saved: dict[str, Any]) -> list[MPSNNImageNode]:
     """Create nodes from save_nodes()'s values, and return their result images."""
-    _, images = restore_structure(saved, [restore_source(_RESTORING, source) for source in saved["data_sources"]])
-    return [_entry(images, index) for index in saved["results"]]
+    inputs, nodes = restore_structure(saved, [restore_source(_RESTORING, source) for source in saved["data_sources"]])
+    origins = [*inputs, *nodes]
+    return [image_of(_entry(origins, index)) for index in saved["results"]]
 
 
 def save_handle(name: str, value: Any, depth: int = 0) -> object:

@@ -13,6 +13,7 @@ _CONSTANT_WITH_ZEROS = {
     MPSCNNNeuronType[name]
     for name in ("LINEAR", "HARD_SIGMOID", "TANH", "SOFT_PLUS", "RELUN", "POWER", "EXPONENTIAL", "LOGARITHM")
 }
+_NEURON_POINTER = ffi.typeof("mpsnn_neuron *")
 
 
 def fill_neuron(struct: Any, type: int, a: float, b: float, c: float, slopes: Bytes | None = None) -> Any:
@@ -24,6 +25,14 @@ def fill_neuron(struct: Any, type: int, a: float, b: float, c: float, slopes: By
         slopes, struct.slope_count = floats("MPSNNNeuronDescriptor", "data", slopes)
         struct.slopes = slopes
     return slopes
+
+
+def checked_neuron(type: int, a: float, b: float, c: float) -> Any:
+    """Return a new mpsnn_neuron that has no slopes. Raises as a descriptor with these values would."""
+    struct = ffi.new(_NEURON_POINTER)
+    fill_neuron(struct, type, a, b, c)
+    check(lib.mpsnn_check_neuron(struct))
+    return struct
 
 
 class KernelLink:
@@ -81,8 +90,9 @@ class MPSNNNeuronDescriptor(Descriptor):
 
     def _fill(self, struct: Any) -> Any:
         """Fill an mpsnn_neuron. The caller must keep the result alive, since the struct points into it."""
-        slopes = self._data if self.neuron_type == MPSCNNNeuronType.PRELU else None
-        return fill_neuron(struct, self.neuron_type, self.a, self.b, self.c, slopes)
+        values = self._values
+        slopes = self._data if values["neuron_type"] == MPSCNNNeuronType.PRELU else None
+        return fill_neuron(struct, values["neuron_type"], values["a"], values["b"], values["c"], slopes)
 
     def _check(self) -> None:
         if self.neuron_type != MPSCNNNeuronType.PRELU or self._data is not None:  # a PReLU's data may be set next
@@ -95,7 +105,7 @@ class MPSNNNeuronDescriptor(Descriptor):
 
 
 def neuron_with(where: str, type: Any, a: object, b: object, c: object) -> MPSNNNeuronDescriptor:
-    """Return the descriptor for a node or kernel class that applies one fixed function."""
+    """Return the descriptor for a kernel class that applies one fixed function."""
     return MPSNNNeuronDescriptor(type, real(where, "a", a), real(where, "b", b), real(where, "c", c))
 
 
@@ -123,4 +133,4 @@ def save_neuron(struct: Any) -> dict[str, Any]:
 
 def restore_neuron(saved: dict[str, Any], struct: Any) -> Any:
     """Fill an mpsnn_neuron from save_neuron()'s values. The caller must keep the result alive."""
-    return fill_neuron(struct, *(saved[name] for name in ("type", "a", "b", "c", "slopes")))
+    return fill_neuron(struct, saved["type"], saved["a"], saved["b"], saved["c"], saved["slopes"])

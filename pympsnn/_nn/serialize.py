@@ -4,7 +4,8 @@ An archive is untrusted input. So this code, never the archive, decides which fi
 pointer, count and handle comes from an object that was created during the load.
 """
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,11 @@ _NORMALIZATION = ("channels", "groups", "epsilon", "gamma", "beta", "mean", "var
 _NEURON, _FLOATS = ffi.typeof("mpsnn_neuron"), ffi.typeof("mpsnn_floats")
 
 
-def _names(struct: Any) -> list[str]:
-    return [name for name, _ in ffi.typeof(struct).fields if name != "reserved"]
+@functools.cache
+def _field_types(struct_type: Any) -> dict[str, Any]:
+    """Return the C type of each field of a struct or a union, or of one that a pointer points to."""
+    kind = struct_type.item if struct_type.kind == "pointer" else struct_type
+    return {name: field.type for name, field in kind.fields if name != "reserved"}
 
 
 def _member_of(node: Any) -> list[str]:
@@ -33,20 +37,32 @@ def _member_of(node: Any) -> list[str]:
     return [name] if name else []
 
 
-def _save_value(value: Any) -> Any:
-    if not isinstance(value, ffi.CData):
-        return value
-    if ffi.typeof(value) is _NEURON:
-        return save_neuron(value)
-    if ffi.typeof(value) is _FLOATS:
-        return copy_to_numpy(value.values, value.count, np.float32) if value.values else None
-    if ffi.typeof(value).kind == "array":
-        return [_save_value(item) for item in value]
-    return save_fields(value, _names(value))
+def _save_floats(array: Any) -> Any:
+    return copy_to_numpy(array.values, array.count, np.float32) if array.values else None
+
+
+@functools.cache
+def _saver(kind: Any) -> Callable[[Any], Any] | None:
+    """Return the function that converts a value of this C type, or None for a number."""
+    if kind is _NEURON or kind is _FLOATS:
+        return save_neuron if kind is _NEURON else _save_floats
+    if kind.kind == "array":
+        save_item = _saver(kind.item)
+        return (lambda array: [*map(save_item, array)]) if save_item else list
+    if kind.kind == "struct":
+        savers = [(name, _saver(field)) for name, field in _field_types(kind).items()]
+        return lambda struct: {
+            name: save(getattr(struct, name)) if save else getattr(struct, name) for name, save in savers
+        }
+    return None
 
 
 def save_fields(struct: Any, names: Iterable[str]) -> dict[str, Any]:
-    return {name: _save_value(getattr(struct, name)) for name in names}
+    types, saved = _field_types(ffi.typeof(struct)), {}
+    for name in names:
+        save = _saver(types[name])
+        saved[name] = save(getattr(struct, name)) if save else getattr(struct, name)
+    return saved
 
 
 def save_parameters(node: Any) -> dict[str, Any]:
@@ -58,17 +74,17 @@ def save_parameters(node: Any) -> dict[str, Any]:
 def restore_fields(where: str, saved: dict[str, Any], struct: Any, names: Iterable[str]) -> list[object]:
     """Set the named fields. The caller must keep the result alive: neurons and float arrays hold pointers."""
     owners: list[object] = []
+    types = _field_types(ffi.typeof(struct))
     for name in names:
-        field = getattr(struct, name)
-        kind = ffi.typeof(field) if isinstance(field, ffi.CData) else None
-        if kind is _NEURON:
-            owners.append(restore_neuron(saved[name], field))
-        elif kind is _FLOATS:
-            owners.append(fill_floats(where, name, saved[name], field))
-        elif kind is not None and kind.kind == "struct":
-            owners += restore_fields(where, saved[name], field, _names(field))
-        else:
+        kind = types[name]
+        if kind.kind != "struct":
             setattr(struct, name, saved[name])
+        elif kind is _NEURON:
+            owners.append(restore_neuron(saved[name], getattr(struct, name)))
+        elif kind is _FLOATS:
+            owners.append(fill_floats(where, name, saved[name], getattr(struct, name)))
+        else:
+            owners += restore_fields(where, saved[name], getattr(struct, name), _field_types(kind))
     return owners
 
 
@@ -107,8 +123,14 @@ def fill_arrays(where: str, arrays: dict[str, object] | None, node: Any) -> list
 
 def save_operation(node: Any) -> dict[str, Any]:
     """Convert an mpsnn_node to plain values, leaving out its handles."""
-    parameters = save_fields(node.parameters, _member_of(node))
-    return save_fields(node, _NODE) | {"parameters": parameters, "arrays": _save_value(node.arrays)}
+    return {
+        "family": node.family,
+        "kind": node.kind,
+        "is_gradient": node.is_gradient,
+        "operand": node.operand,
+        "parameters": save_fields(node.parameters, _member_of(node)),
+        "arrays": [*map(_save_floats, node.arrays)],
+    }
 
 
 def restore_operation(where: str, saved: dict[str, Any], node: Any) -> list[object]:

@@ -4,19 +4,20 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, overload
 
 from .._core.batches import handles_of
-from .._ffi.arguments import MaybeNone, bind, wrong_type
+from .._ffi.arguments import MaybeNone, bind, instance, wrong_type
 from .._ffi.callbacks import Hook, route_callback
 from .._ffi.library import check, ffi, lib
 from .._ffi.object import (
     NativeObject,
     Property,
     borrow,
+    existing_wrapper,
     get_object,
     handle_of,
     label_property,
     list_handles,
+    new_reference,
     optional_handle,
-    wrap,
     wrap_all,
     wrap_result,
 )
@@ -26,7 +27,8 @@ from .._nn.source_bridge import NativeSource
 from ..enums import MPSNNTrainingStyle
 from ..errors import MPSValueError
 from ..structs import MPSImageCoordinate, MTLSize
-from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode, MPSNNStateNode, attribute_owners
+from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode, MPSNNStateNode, Origin, image_of
+from .links import NODE_POINTER, RawNodes, origins_of, read_link_attributes
 
 GradientHandler = Callable[["MPSNNFilterNode", "MPSNNFilterNode | None", "MPSNNImageNode", "MPSNNImageNode"], object]
 
@@ -38,7 +40,7 @@ def named_images(where: str, name: str, images: Any) -> dict[str, object]:
 
 
 class Description(NamedTuple):
-    """A node's mpsnn_node, which is valid while the node lives, and the wrappers that own its two handles."""
+    """A node's mpsnn_node, which is valid while the node lives, and the wrappers for its two handles."""
 
     struct: Any
     weights: NativeSource | None
@@ -62,34 +64,72 @@ class MPSNNFilterNode(HasPadding):
     _callback_hook: Hook[Any] | None = None
     _serial = 0  # orders normalization nodes by creation, which is how nodes on one layer update its statistics
 
+    # See links.py.
+    _origins: tuple[Origin, ...]  # of the source images
+    _forward_node: "MPSNNFilterNode | None"  # the node whose gradient state this node reads
+    _bridge: NativeSource | None
+    _output_attributes: dict[int, dict[str, Any]]  # the __dict__ of each output node, by handle
+
     label = label_property()
 
     def _attach(self, handle: int) -> None:
+        attributes = self.__dict__
+        if "_output_attributes" in attributes:  # _link_new() has set them all
+            return
         super()._attach(handle)
-        lists = (lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES, lib.MPSNN_PROPERTY_SOURCE_STATE_NODES)
-        # This keeps every upstream wrapper alive, along with its data source, callbacks and handles.
-        self._inputs = [attribute_owners(list_handles(lib.mpsnn_get_list, handle, which)) for which in lists]
-        self._output_attributes: dict[int, dict[str, Any]] = {}  # the __dict__ of each output node, by handle
+        if "_origins" not in attributes:
+            attributes.update(read_link_attributes(handle))
+        attributes["_output_attributes"] = {}
         if self._callback_name:
             self._callback_hook = Hook.of(handle, lib.MPSNN_PROPERTY_CALLBACK_CONTEXT)
 
+    def _link_new(
+        self, origins: Sequence[Origin], bridge: NativeSource | None, forward: "MPSNNFilterNode | None" = None
+    ) -> None:
+        """Do _attach()'s work without asking the C library. A new node has no callbacks but those of `forward`."""
+        attributes = self.__dict__
+        attributes["_origins"], attributes["_forward_node"], attributes["_bridge"] = tuple(origins), forward, bridge
+        attributes["_padding_hook"] = forward and forward._padding_hook
+        if self._callback_name:
+            attributes["_callback_hook"] = forward and forward._callback_hook
+        attributes["_output_attributes"] = {}
+
     def _make_node(
-        self, images: dict[str, object], parameters: object = (), arrays: dict[str, object] | None = None, **fields: int
+        self,
+        images: dict[str, Any],
+        parameters: object = (),
+        arrays: dict[str, object] | None = None,
+        weights: NativeSource | None = None,
+        **fields: int,
     ) -> None:
         """Create the native node. `images` and `arrays` are keyed by argument name, and `fields` by struct field."""
-        if self._kind is None:
+        if (kind := self._kind) is None:
             NativeObject.__init__(self)
-        handles = [handle_of(self._name, name, image, "MPSNNImageNode") for name, image in images.items()]
-        struct = ffi.new("mpsnn_node *", {"family": self._family, "kind": self._kind, "keeps_zeros": True} | fields)
-        struct.parameters, struct.is_gradient = parameters, isinstance(self, MPSNNGradientFilterNode)
-        _keep_alive = fill_arrays(self._name, arrays, struct)
-        self._create(lib.mpsnn_node_create, struct, handles, len(handles))
+        handles, origins = [], []
+        for name, image in images.items():
+            if not isinstance(image, MPSNNImageNode):
+                instance(self._name, name, image, MPSNNImageNode)
+            handles.append(image._handle)
+            origins.append(image._producer or image)
+        struct = ffi.new(NODE_POINTER, (self._family, kind, parameters))
+        struct.keeps_zeros = True
+        for name, value in fields.items():
+            setattr(struct, name, value)
+        struct.is_gradient = is_gradient = isinstance(self, MPSNNGradientFilterNode)
+        if weights:
+            struct.weights = weights._handle
+        _keep_alive = arrays and fill_arrays(self._name, arrays, struct)
+        reference = new_reference(lib.mpsnn_node_create, struct, handles, len(handles))
+        # The C library may give a node that has a state other sources and weights, so _attach() asks for those.
+        if not (is_gradient or struct.state or self._handle):
+            self._link_new(origins, weights)
+        self._take_reference(reference)
 
     def _describe(self) -> Description:
-        struct = ffi.new("mpsnn_node *")
+        struct = ffi.new(NODE_POINTER)
         check(lib.mpsnn_node_describe(self._handle, struct))
-        weights, state = wrap(struct.weights, NativeSource), wrap(struct.state)
-        return Description(struct, weights, state._producer if state else None)
+        lib.mpsnn_release_all([struct.weights, struct.state], 2)
+        return Description(struct, self._bridge, self._forward_node)
 
     def _repr_values(self) -> dict[str, object]:
         struct, weights, _ = self._describe()
@@ -100,12 +140,11 @@ class MPSNNFilterNode(HasPadding):
             for name, size in (("before", struct.parameters.pad.before), ("after", struct.parameters.pad.after)):
                 own[f"padding_size_{name}"] = MPSImageCoordinate(size.width, size.height, size.channels)
         elif struct.family == lib.MPSNN_FAMILY_CONCATENATION and not struct.is_gradient:
-            own["sources"] = len(self._source_images())
+            own["sources"] = len(self._origins)
         return own | super()._repr_values()
 
     def _source_images(self) -> list[MPSNNImageNode]:
-        handles = list_handles(lib.mpsnn_get_list, self._handle, lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES)
-        return wrap_all(handles, MPSNNImageNode)
+        return [*map(image_of, self._origins)]
 
     def _prepare_for_graph(self) -> None:
         """Capture any settings that only Python knows, since the native graph cannot copy those."""
@@ -124,7 +163,12 @@ class MPSNNFilterNode(HasPadding):
     @property
     def result_image(self) -> MPSNNImageNode:
         """The image that the node produces. Mirrors ``resultImage``."""
-        image: MPSNNImageNode = get_object(self._handle, lib.MPSNN_PROPERTY_RESULT_IMAGE, MPSNNImageNode)
+        reference = new_reference(lib.mpsnn_get_object, self._handle, lib.MPSNN_PROPERTY_RESULT_IMAGE)
+        image: MPSNNImageNode | None = existing_wrapper(reference[0])
+        if image is None:
+            image = MPSNNImageNode.__new__(MPSNNImageNode)
+            image.__dict__["_producer"] = self
+            image._take_reference(reference)
         return image
 
     @property
@@ -196,9 +240,10 @@ class MPSNNFilterNode(HasPadding):
         if node_handler is not None and not callable(node_handler):
             raise wrong_type(where, "node_handler", node_handler, "a function or None")
         incoming = optional_handle(where, "source_gradient", source_gradient, "MPSNNImageNode")
-        hook = _GradientHook(node_handler or _copy_handle)
-        handler = (lib.pympsnn_gradient_handler, hook.context)
-        return wrap_all(list_handles(lib.mpsnn_node_training_graph, self._handle, incoming, *handler)) or None
+        with RawNodes() as raw:
+            hook = _GradientHook(node_handler, raw)
+            handler = (lib.pympsnn_gradient_handler, hook.context)
+            return wrap_all(list_handles(lib.mpsnn_node_training_graph, self._handle, incoming, *handler)) or None
 
 
 class MPSNNGradientFilterNode(MPSNNFilterNode):
@@ -209,7 +254,7 @@ class MPSNNGradientFilterNode(MPSNNFilterNode):
     ) -> None:
         images = {"source_gradient": source_gradient, "source_image": source_image}
         handle = handle_of(self._name, "gradient_state", state, "MPSNNGradientStateNode")
-        self._make_node(images, parameters, None, state=handle, **fields)
+        self._make_node(images, parameters, None, None, state=handle, **fields)
 
     def _forward_parameters(self, state: object, defaults: dict[str, Any]) -> Any:
         """Copy the parameters of the state's node. A state of the wrong family gives `defaults`, and raises later."""
@@ -239,10 +284,6 @@ class PlainGradientNode(MPSNNGradientFilterNode):
         self._make_gradient(source_gradient, source_image, gradient_state, operand=self._operand)
 
 
-def _copy_handle(gradient: MPSNNFilterNode, _forward: object, source: MPSNNImageNode, _incoming: object) -> None:
-    gradient.result_image.handle = source.handle
-
-
 class _Nil:
     """Answers every message with itself, and is false, like Objective-C's nil."""
 
@@ -259,25 +300,46 @@ class _Nil:
         return False
 
 
-class _GradientHook(Hook[GradientHandler]):
-    """Passes each new node of one training_graph() call to the handler."""
+class _GradientHook(Hook[GradientHandler | None]):
+    """Wraps each new node of one training_graph() call, and passes it to the handler."""
 
-    def __init__(self, handler: GradientHandler) -> None:
+    def __init__(self, handler: GradientHandler | None, raw: RawNodes) -> None:
         super().__init__(handler)
+        self._raw = raw
         self._new_nodes: list[object] = []  # the wrappers hold the handler's settings, so they must outlive the call
+        self._classes: dict[type, type[MPSNNFilterNode]] = {}  # of the new nodes, by the class of their forward node
 
-    def _visit(self, *handles: int) -> None:
-        kinds = (None, None, MPSNNImageNode, MPSNNImageNode)
-        nodes: list[Any] = [borrow(each, kind) if each else None for each, kind in zip(handles, kinds, strict=True)]
-        self._new_nodes.append(nodes[0])
-        try:
-            self.target(*nodes)
-        except AttributeError as error:
-            # Apple's header gives an addition no forward node, but shipped handlers use that node without checking.
-            if not (nodes[1] is None and error.obj is None and hasattr(MPSNNFilterNode, error.name or "")):
-                raise
-            nodes[1] = _Nil()
-            self.target(*nodes)
+    def _visit(self, new: int, forward: int, source: int, incoming: int) -> None:
+        *origins, source_origin = map(borrow, origins_of(*self._raw.sources(new, source)))
+        forward_node = borrow(forward) if forward else None
+        if (kind := self._classes.get(type(forward_node))) is None:
+            kind = self._classes[type(forward_node)] = self._raw.class_of(new)
+        node = kind.__new__(kind)
+        node._link_new(origins, forward_node and forward_node._bridge, forward_node)
+        node._take_reference(new_reference(lib.pympsnn_retain_into, new))
+        self._new_nodes.append(node)
+        if self.target is not None:
+            _call_handler(self.target, [node, forward_node, borrow(source), borrow(incoming)])
+        elif (handle := _handle_of_image(source, source_origin)) is not None:
+            node.result_image.handle = handle
+
+
+def _handle_of_image(image: int, origin: Origin) -> object:
+    """Return an image's `handle` without creating a wrapper for the image."""
+    if isinstance(origin, MPSNNImageNode):
+        return origin.handle
+    return origin._output_attributes.get(image, {}).get("_user_handle")
+
+
+def _call_handler(handler: GradientHandler, nodes: list[Any]) -> None:
+    try:
+        handler(*nodes)
+    except AttributeError as error:
+        # Apple's header gives an addition no forward node, but shipped handlers use that node without checking.
+        if not (nodes[1] is None and error.obj is None and hasattr(MPSNNFilterNode, error.name or "")):
+            raise
+        nodes[1] = _Nil()
+        handler(*nodes)
 
 
 route_callback("pympsnn_gradient_handler", "a node handler", "_visit")

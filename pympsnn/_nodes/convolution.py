@@ -53,8 +53,6 @@ class MPSCNNConvolutionTransposeGradientStateNode(MPSCNNConvolutionGradientState
 class MPSCNNConvolutionNode(MPSNNFilterNode, MPSNNTrainableNode):
     """A 2D convolution (a cross-correlation, as in PyTorch) with biases. By default it pads with zeros: SIZE_SAME."""
 
-    _bridge: ConvolutionBridge | None = None
-
     accumulator_precision = Property(
         MPSNNConvolutionAccumulatorPrecisionOption,
         "Whether sums may accumulate in float16. On the portable engine they never do.",
@@ -63,8 +61,7 @@ class MPSCNNConvolutionNode(MPSNNFilterNode, MPSNNTrainableNode):
 
     def __init__(self, source: MPSNNImageNode, weights: MPSCNNConvolutionDataSource | AnyLayer) -> None:
         """The weights are read when a graph is created. Mirrors ``initWithSource:weights:``."""
-        self._bridge = bridge_to(self._name, "weights", weights)
-        self._make_node({"source": source}, weights=self._bridge._handle)
+        self._make_node({"source": source}, weights=bridge_to(self._name, "weights", weights))
         if self._kind == lib.MPSNN_CONVOLUTION_PLAIN:
             self._take_padding(weights)
 
@@ -102,10 +99,9 @@ class MPSCNNConvolutionTransposeNode(MPSCNNConvolutionNode):
         where, order = self._name, ("convolution_gradient_state", "weights")
         given = bind(where, args, order[::-1] if len(args) == 1 and kwargs.get("weights") is None else order, kwargs)
         state = optional_handle(where, order[0], given[order[0]], "MPSCNNConvolutionGradientStateNode")
-        self._bridge = bridge_to(where, "weights", given["weights"])
-        self._make_node({"source": source}, state=state, weights=self._bridge._handle)
+        self._make_node({"source": source}, state=state, weights=bridge_to(where, "weights", given["weights"]))
         if not state:
-            self._take_padding(self._bridge._source)
+            self._take_padding(given["weights"])
 
 
 class MPSCNNBinaryConvolutionNode(MPSCNNConvolutionNode):
@@ -141,9 +137,9 @@ class MPSCNNBinaryConvolutionNode(MPSCNNConvolutionNode):
         ``initWithSource:weights:outputBiasTerms:outputScaleTerms:inputBiasTerms:inputScaleTerms:type:flags:``.
         """
         where = self._name
-        self._bridge = bridge_to(where, "weights", weights, is_binary=True)
-        parameters, terms = binary_settings(where, self._bridge, args, kwargs)
-        self._make_node({"source": source}, parameters, terms, weights=self._bridge._handle)
+        bridge = bridge_to(where, "weights", weights, is_binary=True)
+        parameters, terms = binary_settings(where, bridge, args, kwargs)
+        self._make_node({"source": source}, parameters, terms, bridge)
 
 
 class MPSCNNBinaryFullyConnectedNode(MPSCNNBinaryConvolutionNode):
@@ -172,9 +168,9 @@ class MPSCNNConvolutionGradientNode(MPSNNGradientFilterNode, MPSNNTrainableNode)
         handle = handle_of(self._name, "gradient_state", state, "MPSNNGradientStateNode")
         forward = getattr(state._producer, "_bridge", None)
         is_shared = weights is None or (forward is not None and forward._source is weights)
-        self._bridge = None if is_shared else bridge_to(self._name, "weights", weights)
+        bridge = None if is_shared else bridge_to(self._name, "weights", weights)
         images = {"source_gradient": source_gradient, "source_image": source_image}
-        self._make_node(images, state=handle, weights=self._bridge._handle if self._bridge else 0)
+        self._make_node(images, state=handle, weights=bridge)
 
 
 class MPSCNNFullyConnectedGradientNode(MPSCNNConvolutionGradientNode):

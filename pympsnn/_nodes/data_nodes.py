@@ -1,29 +1,20 @@
 """Image nodes and state nodes, which stand for the data that flows between filter nodes."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._core.allocators import HasAllocator, MPSImageAllocator
 from .._ffi.library import lib
-from .._ffi.object import NativeObject, Property, existing_wrapper, get_object, uint_result
+from .._ffi.object import NativeObject, Property, get_object
 from .._ffi.protocols import UserProtocol
 from ..enums import MPSImageFeatureChannelFormat
 
 if TYPE_CHECKING:
     from .base import MPSNNFilterNode
 
+# Where an image comes from: its producer, or the image itself if it is an input.
+Origin: TypeAlias = "MPSNNFilterNode | MPSNNImageNode"
 
-def attribute_owners(handles: list[int]) -> list[object]:
-    """Return the wrappers that hold these data nodes' Python attributes: the producer's, or an input's own.
-
-    This releases the handles. It creates no wrapper, since that would recurse along a long chain of nodes.
-    """
-    producers = [uint_result(lib.mpsnn_get_object, node_handle, lib.MPSNN_PROPERTY_PRODUCER) for node_handle in handles]
-    found = [
-        existing_wrapper(producer or node_handle) for node_handle, producer in zip(handles, producers, strict=True)
-    ]
-    held = [*handles, *filter(None, producers)]
-    lib.mpsnn_release_all(held, len(held))
-    return found
+_set = object.__setattr__  # faster than StrictAttributes.__setattr__
 
 
 class MPSHandle(UserProtocol):
@@ -47,9 +38,13 @@ class _DataNode(NativeObject):
     synchronize_resource = Property(bool, "Whether exporting also synchronizes the data for the CPU.", writable=True)
 
     def _attach(self, handle: int) -> None:
-        self._producer = node = get_object(handle, lib.MPSNN_PROPERTY_PRODUCER)
+        if "_producer" in self.__dict__:  # from a producer that wraps its own result
+            node = self.__dict__.pop("_producer")
+        else:
+            node = get_object(handle, lib.MPSNN_PROPERTY_PRODUCER)
+        _set(self, "_producer", node)
         if node is not None and handle in node._output_attributes:
-            self.__dict__ = node._output_attributes[handle]
+            _set(self, "__dict__", node._output_attributes[handle])
             return
         super()._attach(handle)
         if node is not None:
@@ -71,6 +66,10 @@ class _DataNode(NativeObject):
 
 class MPSNNImageNode(_DataNode, HasAllocator):
     """A symbolic image in a graph: an input, or the result of a filter node."""
+
+    # As an origin, an image reads nothing.
+    _origins: "tuple[Origin, ...]" = ()
+    _forward_node: "MPSNNFilterNode | None" = None
 
     format = Property(
         MPSImageFeatureChannelFormat,
@@ -103,6 +102,10 @@ class MPSNNImageNode(_DataNode, HasAllocator):
     @image_allocator.setter
     def image_allocator(self, allocator: MPSImageAllocator) -> None:
         self._set_allocator("image_allocator", allocator)
+
+
+def image_of(origin: Origin) -> MPSNNImageNode:
+    return origin if isinstance(origin, MPSNNImageNode) else origin.result_image
 
 
 class MPSNNStateNode(_DataNode):

@@ -1,11 +1,12 @@
 """Activation nodes, which Apple calls neurons."""
 
-from typing import Any
+import copy
+from typing import Any, cast
 
-from .._ffi.arguments import Bytes, instance
-from .._ffi.library import ffi, lib
-from .._ffi.object import Property, get_list, get_object
-from .._nn.neuron import MPSNNNeuronDescriptor, neuron_with
+from .._ffi.arguments import Bytes, instance, real
+from .._ffi.library import ffi
+from .._ffi.object import Property
+from .._nn.neuron import MPSNNNeuronDescriptor, checked_neuron
 from ..enums import MPSCNNNeuronType
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode
 from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode
@@ -13,10 +14,10 @@ from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode
 
 def _copy_and_struct(where: str, descriptor: object) -> tuple[MPSNNNeuronDescriptor, Any, object]:
     """Return a copy of the descriptor, its mpsnn_neuron, and memory that the caller must keep alive."""
-    settings, struct = (
-        instance(where, "descriptor", descriptor, MPSNNNeuronDescriptor).copy(),
-        ffi.new("mpsnn_neuron *"),
-    )
+    given = instance(where, "descriptor", descriptor, MPSNNNeuronDescriptor)
+    # Only a subclass can have mutable attributes, and a deep copy takes longer than making a node.
+    settings = copy.copy(given) if type(given) is MPSNNNeuronDescriptor else given.copy()
+    struct = ffi.new("mpsnn_neuron *")
     return settings, struct[0], settings._fill(struct)
 
 
@@ -24,7 +25,9 @@ class MPSCNNNeuronNode(MPSNNFilterNode):
     """Applies an activation function to each value."""
 
     _repr_names = ("_neuron_type", "a", "b", "c")
+    # One of these has the parameters before they were rounded to float32, unless the C library made the node.
     _descriptor: MPSNNNeuronDescriptor | None = None
+    _given_parameters: tuple[float, float, float] | None = None
 
     a = Property(float, "The function's first parameter.")
     b = Property(float, "The function's second parameter.")
@@ -38,7 +41,10 @@ class MPSCNNNeuronNode(MPSNNFilterNode):
         self._descriptor = settings
 
     def _make(self, source: MPSNNImageNode, a: float = 0, b: float = 0, c: float = 0) -> None:
-        MPSCNNNeuronNode.__init__(self, source, neuron_with(self._name, self._kind, a, b, c))
+        where = self._name
+        given = real(where, "a", a), real(where, "b", b), real(where, "c", c)
+        self._make_node({"source": source}, {"neuron": checked_neuron(self._kind or 0, *given)[0]})
+        self.__dict__["_given_parameters"] = given
 
 
 class _WithoutParameters(MPSCNNNeuronNode):
@@ -172,7 +178,8 @@ class MPSCNNNeuronGradientNode(MPSNNGradientFilterNode):
     @property
     def descriptor(self) -> MPSNNNeuronDescriptor:
         """The activation function that the node differentiates. Mirrors ``descriptor``."""
-        (state,) = get_list(self._handle, lib.MPSNN_PROPERTY_SOURCE_STATE_NODES)
-        forward: MPSCNNNeuronNode = get_object(state._handle, lib.MPSNN_PROPERTY_PRODUCER)
-        known = self._descriptor or forward._descriptor  # None if both nodes were created through the C ABI
-        return known.copy() if known else MPSNNNeuronDescriptor(forward._neuron_type, forward.a, forward.b, forward.c)
+        forward = cast(MPSCNNNeuronNode, self._forward_node)
+        if known := self._descriptor or forward._descriptor:
+            return known.copy()
+        parameters = forward._given_parameters or (forward.a, forward.b, forward.c)
+        return MPSNNNeuronDescriptor(forward._neuron_type, *parameters)

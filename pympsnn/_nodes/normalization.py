@@ -19,8 +19,7 @@ _serials = itertools.count(1)
 
 class _Forward(MPSNNFilterNode, MPSNNTrainableNode):
     def _make(self, source: object, data_source: object, protocol: type) -> None:
-        self._bridge = normalization_bridge_to(self._name, data_source, protocol)
-        self._make_node({"source": source}, weights=self._bridge._handle)
+        self._make_node({"source": source}, weights=normalization_bridge_to(self._name, data_source, protocol))
         self._serial = next(_serials)
 
 

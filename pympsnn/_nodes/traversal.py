@@ -2,47 +2,43 @@
 
 from collections.abc import Iterable, Sequence
 
+from .._ffi.library import lib
+from .._ffi.object import get_uint
+from .._nn.source_bridge import NativeSource
 from ..enums import MPSNNTrainingStyle
-from .base import MPSNNFilterNode, MPSNNGradientFilterNode, MPSNNTrainableNode
-from .data_nodes import MPSNNImageNode
+from .base import MPSNNFilterNode, MPSNNGradientFilterNode
+from .data_nodes import MPSNNImageNode, Origin
+from .links import post_order
 
 
-def _producers(images: Iterable[MPSNNImageNode]) -> list[MPSNNFilterNode]:
-    return [node for image in images if (node := image._producer) is not None]
+def _earlier(origin: Origin) -> Sequence[Origin]:
+    forward = origin._forward_node
+    return origin._origins if forward is None else (*origin._origins, forward)
 
 
 def topological_order(results: Sequence[MPSNNImageNode]) -> list[MPSNNFilterNode]:
-    """Return the nodes that the results depend on, producers first. A long chain is too deep for recursion."""
-    ordered: list[MPSNNFilterNode] = []
-    seen: set[MPSNNFilterNode] = set()
-    stack = [(node, False) for node in reversed(_producers(results))]
-    while stack:
-        node, is_ready = stack.pop()
-        if is_ready:
-            ordered.append(node)
-        elif node not in seen:
-            seen.add(node)
-            earlier = [*_producers(node._source_images()), node._describe().forward]
-            stack += [(node, True), *((other, False) for other in reversed(earlier) if other is not None)]
-    return ordered
+    """Return the nodes that the results depend on, producers first."""
+    ends: list[Origin] = [image._producer or image for image in results]
+    return [origin for origin in post_order(ends, _earlier) if isinstance(origin, MPSNNFilterNode)]
 
 
 def inputs_of(nodes: Iterable[MPSNNFilterNode], results: Iterable[MPSNNImageNode]) -> list[MPSNNImageNode]:
     """Return the nodes' source images and the results that have no producer."""
-    images = [*(image for node in nodes for image in node._source_images()), *results]
-    return list({image: None for image in images if image._producer is None})
+    inputs = [origin for node in nodes for origin in node._origins if isinstance(origin, MPSNNImageNode)]
+    return list(dict.fromkeys([*inputs, *(image for image in results if image._producer is None)]))
 
 
 def update_style(node: MPSNNFilterNode) -> MPSNNTrainingStyle | None:
     """Return the training style in which this node updates a Python data source, or None if it updates none."""
-    if not (isinstance(node, MPSNNGradientFilterNode) and isinstance(node, MPSNNTrainableNode)):
+    weights = node._bridge
+    return update_style_of(node._handle, weights) if weights and isinstance(node, MPSNNGradientFilterNode) else None
+
+
+def update_style_of(gradient_node: int, weights: NativeSource) -> MPSNNTrainingStyle | None:
+    """update_style() for the raw handle of a gradient node that has these weights."""
+    if not weights._styles:
         return None
-    weights, style = node._describe().weights, node.training_style
-    if (
-        weights
-        and weights._is_shared
-        and style == MPSNNTrainingStyle.UPDATE_DEVICE_CPU
-        and style not in weights._styles
-    ):
+    style = MPSNNTrainingStyle(get_uint(gradient_node, lib.MPSNN_PROPERTY_TRAINING_STYLE))
+    if weights._is_shared and style == MPSNNTrainingStyle.UPDATE_DEVICE_CPU and style not in weights._styles:
         style = MPSNNTrainingStyle.UPDATE_DEVICE_GPU
-    return style if weights and style in weights._styles else None
+    return style if style in weights._styles else None

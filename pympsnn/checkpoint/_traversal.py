@@ -108,7 +108,7 @@ def _leaves(
 
 def _trained_sources(graph: MPSNNGraph) -> list[object]:
     """The graph's Python data sources that have an update method, without duplicates."""
-    bridges = (node._describe().weights for node in graph._nodes()[0])
+    bridges = (node._bridge for node in graph._nodes()[0])
     return list({id(each._source): each._source for each in bridges if each and each._styles}.values())
 
 
