@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from .._ffi.callbacks import with_commits_paused
 from .._ffi.library import check, lib
-from .._ffi.object import NativeObject, get_uint
+from .._ffi.object import borrow, get_uint
 from .._metal.device import MTLDevice, device_named
 from .._nn.data_source import bridge_to
 from .._nn.normalization_source import normalization_bridge_to
 from .._nn.serialize import restore_source, save_source
 from .._nn.source_bridge import NativeSource, SourceBridge
 from .._nodes.base import MPSNNFilterNode, MPSNNGradientFilterNode
-from .._nodes.data_nodes import MPSNNImageNode
+from .._nodes.data_nodes import MPSNNImageNode, image_of
 from .._nodes.links import RawNodes
-from .._nodes.traversal import inputs_of, topological_order
+from .._nodes.traversal import inputs_of, nodes_up_to, topological_order
 from ..errors import MPSStateError, MPSUnsupportedError, MPSValueError
-from .serialize import restore_structure, save_structure, title_of
+from .serialize import own_state, restore_structure, save_structure, title_of
 from .unsaved_weights import refuse_unsaved_weights
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ _NOT_COPIED = frozenset(
     | {"_padding_hook", "_callback_hook", "_allocator_hook"}
     | {"_keep_alive", "_origin", "_updates_on_cpu", "_loaded_at", "_queue", "_async_failure"}
 )
+_NOTHING: dict[str, Any] = {}  # one object, which a pickle holds once
 _CONTEXTS = {
     "_padding_hook": lib.MPSNN_PROPERTY_PADDING_CONTEXT,
     "_callback_hook": lib.MPSNN_PROPERTY_CALLBACK_CONTEXT,
@@ -65,8 +66,6 @@ def _has_c_code(what: str) -> MPSUnsupportedError:
 
 def _save_python(owner: Any) -> dict[str, Any]:
     """Save what only Python knows of a node or a graph."""
-    if owner is None:
-        return {}
     attributes = vars(owner)
     for name, context in _CONTEXTS.items():
         if name in attributes and attributes[name] is None and get_uint(owner._handle, context):
@@ -80,7 +79,7 @@ def _save_python(owner: Any) -> dict[str, Any]:
         saved["callback"] = owner._saved_callback()
     if isinstance(owner, MPSNNImageNode) and owner.stop_gradient:
         saved["attributes"]["stop_gradient"] = True
-    return saved
+    return saved if len(saved) > 1 or saved["attributes"] else _NOTHING
 
 
 def _restore_python(owner: Any, saved: dict[str, Any]) -> None:
@@ -94,8 +93,11 @@ def _restore_python(owner: Any, saved: dict[str, Any]) -> None:
         object.__setattr__(owner, name, value)
 
 
-def _owners(nodes: Sequence[MPSNNFilterNode], images: Sequence[MPSNNImageNode]) -> list[NativeObject | None]:
-    return [*nodes, *images, *(node._own_state() for node in nodes)]
+def _save_output(node: MPSNNFilterNode, handle: int, *settings: int) -> dict[str, Any]:
+    """_save_python() for a node's image or state. Most never had a wrapper, and have none of the `settings`."""
+    if handle in node._output_attributes or any(get_uint(handle, which) for which in settings):
+        return _save_python(borrow(handle))
+    return _NOTHING
 
 
 def _handles(images: Sequence[MPSNNImageNode]) -> list[int]:
@@ -108,27 +110,37 @@ def _save_nodes(
     results: Sequence[MPSNNImageNode],
     sources: Sequence[NativeSource],
 ) -> dict[str, Any]:
-    images = [*inputs, *(node.result_image for node in nodes)]
     with RawNodes() as raw:
         links = {node._handle: raw.links(node._handle) for node in nodes}
         structure = save_structure(raw, links, _handles(inputs), _handles(results), sources)
+        python = [_save_python(owner) for owner in (*nodes, *inputs)]
+        for node in nodes:
+            image = raw.result(lib.mpsnn_get_object, node._handle, lib.MPSNN_PROPERTY_RESULT_IMAGE)
+            settings = lib.MPSNN_PROPERTY_ALLOCATOR_CONTEXT, lib.MPSNN_PROPERTY_STOP_GRADIENT
+            python.append(_save_output(node, image, *settings))
+        for node, entry in zip(nodes, structure["nodes"], strict=True):
+            python.append(_save_output(node, own_state(raw, node._handle, entry["family"])))
     for node, entry in zip(nodes, structure["nodes"], strict=True):
         if node._padding_hook:
             entry["properties"].pop("padding", None)  # the policy gives it
     return structure | {
         "classes": [type(each) for each in (*inputs, *nodes)],
-        "python": [_save_python(owner) for owner in _owners(nodes, images)],
+        "python": python,
     }
 
 
 def _restore_nodes(
     saved: dict[str, Any], sources: Sequence[NativeSource]
-) -> tuple[list[MPSNNFilterNode], list[MPSNNImageNode]]:
+) -> tuple[list[MPSNNImageNode], list[MPSNNFilterNode]]:
     inputs, nodes = restore_structure(saved, sources, saved["classes"])
-    images = [*inputs, *(node.result_image for node in nodes)]
-    for owner, python in zip(_owners(nodes, images), saved["python"], strict=True):
-        _restore_python(owner, python)
-    return nodes, images
+    python = iter(saved["python"])  # of the nodes, the inputs, the nodes' images, and their states
+    for owner in (*nodes, *inputs):
+        _restore_python(owner, next(python))
+    for output_of in (image_of, lambda node: node._own_state()):
+        for node in nodes:
+            if entry := next(python):
+                _restore_python(output_of(node), entry)
+    return inputs, nodes
 
 
 def _save_source(source: NativeSource, family: int) -> tuple[str, object, Any]:
@@ -149,7 +161,7 @@ def _creation_order(nodes: Sequence[MPSNNFilterNode]) -> list[int]:
     """Return an order in which to create copies of the nodes, which keeps that of the nodes with a `_serial`."""
     first = sorted((node for node in nodes if node._serial), key=lambda node: node._serial)
     positions = {node: i for i, node in enumerate(nodes)}
-    return [positions[node] for node in topological_order([node.result_image for node in (*first, *nodes)])]
+    return [positions[node] for node in nodes_up_to([*first, *nodes])]
 
 
 def save_graph(graph: "MPSNNGraph") -> dict[str, Any]:
@@ -181,11 +193,11 @@ def save_graph(graph: "MPSNNGraph") -> dict[str, Any]:
 def _restore_origin(graph: "MPSNNGraph", state: dict[str, Any], sources: Sequence[NativeSource]) -> None:
     saved = state["shown"]
     try:
-        nodes, images = _restore_nodes(saved, sources)
+        inputs, nodes = _restore_nodes(saved, sources)
     except MPSValueError:  # the user has since given a node settings that its gradient node would refuse
-        nodes, images = _restore_nodes(saved | {"nodes": _with_built_parameters(state)}, sources)
+        inputs, nodes = _restore_nodes(saved | {"nodes": _with_built_parameters(state)}, sources)
     by_position = dict(zip(state["order"], nodes, strict=True))
-    graph._origin = [by_position[i] for i in range(len(nodes))], images[: len(saved["inputs"])]
+    graph._origin = [by_position[i] for i in range(len(nodes))], inputs
 
 
 def _with_built_parameters(state: dict[str, Any]) -> list[dict[str, Any]]:
@@ -198,8 +210,9 @@ def restore_graph(graph: "MPSNNGraph", state: dict[str, Any]) -> None:
         raise MPSValueError(f"{_WHERE}: the pickle has version {state['version']}; this release reads {_VERSION}")
     try:
         sources = [_restore_source(*entry) for entry in state["data_sources"]]
-        _, images = _restore_nodes(state["built"], sources)
-        results = [images[index] for index in state["built"]["results"]]
+        inputs, nodes = _restore_nodes(state["built"], sources)
+        origins = [*inputs, *nodes]
+        results = [image_of(origins[index]) for index in state["built"]["results"]]
         graph._build(state["device"].device._handle, results, state["needed"])
     except AttributeError as error:
         if getattr(error.obj, "__dict__", True):

@@ -5,8 +5,15 @@ from typing import Any
 
 from .._ffi.arguments import integer, safe_repr
 from .._ffi.library import check, ffi, lib
-from .._ffi.object import borrow, get_uint, set_string, wrap_result
-from .._nn.serialize import cannot_archive_code, restore_operation, restore_source, save_operation, save_source
+from .._ffi.object import borrow, get_uint, wrap_result
+from .._nn.serialize import (
+    cannot_archive_code,
+    operation_key,
+    restore_operation,
+    restore_source,
+    save_operation,
+    save_source,
+)
 from .._nn.source_bridge import NativeSource
 from .._nodes.base import MPSNNFilterNode
 from .._nodes.data_nodes import MPSNNImageNode, image_of
@@ -60,7 +67,8 @@ def _refuse_code(handle: int, image: int, struct: Any) -> None:
         refuse_allocator(f"the result of {title_of(borrow(handle))}", "image_allocator", borrow(image))
 
 
-def _own_state(raw: RawNodes, node: int, family: int) -> int:
+def own_state(raw: RawNodes, node: int, family: int) -> int:
+    """Return the node's gradient state, a loss's labels, or 0."""
     which = lib.MPSNN_PROPERTY_INPUT_LABELS if family in _WITH_LABELS else lib.MPSNN_PROPERTY_RESULT_STATE
     return raw.result(lib.mpsnn_get_object, node, which)
 
@@ -74,7 +82,7 @@ def _properties_of(node: int, is_gradient: bool) -> dict[str, int]:
 
 def _sources_of(nodes: Iterable[Links]) -> dict[NativeSource, int]:
     """Return the nodes' data sources, each with the family of a node that reads it."""
-    families = {struct.weights: struct.family for struct, *_ in nodes if struct.weights}
+    families = {struct.weights: struct.family for struct, _, _ in nodes if struct.weights}
     return {borrow(handle, NativeSource): family for handle, family in families.items()}
 
 
@@ -98,22 +106,25 @@ def save_structure(
 
     images = {origin: i for i, origin in enumerate([*inputs, *nodes])}
     source_indices = {source._handle: i for i, source in enumerate(sources)}
-    properties: dict[tuple[int, int], dict[str, int]] = {}  # asking for a property that a node lacks is slow
+    operations: dict[object, dict[str, Any]] = {}  # most nodes repeat another node's operation
+    properties: dict[object, dict[str, int]] = {}  # asking for a property that a node lacks is slow
     entries = []
-    for node, (struct, origins, forward, _) in nodes.items():
+    for node, (struct, origins, forward) in nodes.items():
         image = raw.result(lib.mpsnn_get_object, node, lib.MPSNN_PROPERTY_RESULT_IMAGE)
         if check_node:
             check_node(node, image, struct)
-        entry = save_operation(struct)
-        family, is_gradient = key = entry["family"], entry["is_gradient"]
-        if key not in properties:
-            properties[key] = _properties_of(node, is_gradient)
-        state = 0 if is_gradient else _own_state(raw, node, family)
+        if (key := operation_key(struct)) not in operations:
+            operations[key] = save_operation(struct)
+        entry = operations[key].copy()
+        family, is_gradient = group = struct.family, struct.is_gradient
+        if group not in properties:
+            properties[group] = _properties_of(node, is_gradient)
+        state = 0 if is_gradient else own_state(raw, node, family)
         entry["data_source"] = source_indices[struct.weights] if struct.weights else None
         entry["state_of"] = images[forward] - len(inputs) if forward else None
-        entry["sources"] = [images[origin] for origin in origins]
+        entry["sources"] = tuple(map(images.__getitem__, origins))
         entry["label"] = raw.label(node)
-        entry["properties"] = read(node, properties[key])
+        entry["properties"] = read(node, properties[group])
         entry["result"] = read(image, _IMAGE_PROPERTIES)
         entry["state"] = read(state, _STATE_PROPERTIES) if state else {}
         entries.append(entry)
@@ -128,7 +139,7 @@ def save_nodes(raw: RawNodes, results: Sequence[int]) -> dict[str, Any]:
     """Save the nodes that the result images depend on, with the values of their data sources."""
     ends = [raw.origin(image) for image in results]
     nodes = raw.walk([end for end, image in zip(ends, results, strict=True) if end != image])
-    origins = [*(origin for links in nodes.values() for origin in links.origins), *ends]
+    origins = [*(origin for _, read, _ in nodes.values() for origin in read), *ends]
     inputs = list({origin: None for origin in origins if origin not in nodes})
     for image in inputs:
         refuse_allocator("an input", "image_allocator", borrow(image))
@@ -157,7 +168,7 @@ def restore_structure(
     for properties in saved["inputs"]:
         inputs.append(wrap_result(lib.mpsnn_image_node_create, kind=next(kinds, MPSNNImageNode)))
         _restore_properties(properties, inputs[-1]._handle, _IMAGE_PROPERTIES)
-    images, nodes = [image._handle for image in inputs], list[int]()
+    images, nodes = [image._handle for image in inputs], list[MPSNNFilterNode]()
     with RawNodes() as raw:
         for entry in saved["nodes"]:
             struct = ffi.new(NODE_POINTER)
@@ -165,21 +176,21 @@ def restore_structure(
             if entry["data_source"] is not None:
                 struct.weights = _entry(sources, entry["data_source"])._handle
             if entry["state_of"] is not None:
-                forward = _entry(nodes, entry["state_of"])
+                forward = _entry(nodes, entry["state_of"])._handle
                 struct.state = raw.result(lib.mpsnn_get_object, forward, lib.MPSNN_PROPERTY_RESULT_STATE)
                 if not struct.state:
                     raise KeyError("state_of")
             handles = [_entry(images, index) for index in entry["sources"]]
             node = raw.result(lib.mpsnn_node_create, struct, handles, len(handles))
             image = raw.result(lib.mpsnn_get_object, node, lib.MPSNN_PROPERTY_RESULT_IMAGE)
+            nodes.append(raw.new_wrapper(node, raw.links(node), next(kinds, None)))
             if entry["label"] is not None:
-                set_string(raw.class_of(node)._name, "label", node, lib.MPSNN_PROPERTY_LABEL, entry["label"])
+                nodes[-1].label = entry["label"]
             _restore_properties(entry["properties"], node, _NODE_PROPERTIES)
             _restore_properties(entry["result"], image, _IMAGE_PROPERTIES)
-            _restore_properties(entry["state"], _own_state(raw, node, struct.family), _STATE_PROPERTIES)
-            nodes.append(node)
+            _restore_properties(entry["state"], own_state(raw, node, struct.family), _STATE_PROPERTIES)
             images.append(image)
-        return inputs, raw.wrap(nodes, dict(zip(nodes, kinds, strict=False)))
+    return inputs, nodes
 
 
 def restore_nodes(saved: dict[str, Any]) -> list[MPSNNImageNode]:

@@ -61,7 +61,7 @@ def write(structure: dict[str, Any], where: str = "archive") -> bytes:
         length += values.nbytes
         return {"tensor": name}
 
-    text = json.dumps(structure, sort_keys=True, default=store_tensor)
+    text = json.dumps(structure, sort_keys=True, default=store_tensor, check_circular=False)
     require_size(where, "the archive", len(text) + length)  # before any array is copied
     payload = [np.ascontiguousarray(values, dtype).reshape(-1).data for values, dtype in arrays]
     metadata = {
@@ -82,7 +82,7 @@ def _structure(text: str, tensors: dict[str, Any], payload: memoryview) -> dict[
 
     def load_tensor(entry: dict[str, Any]) -> object:
         nonlocal unused_bytes
-        if entry.keys() != {"tensor"}:
+        if "tensor" not in entry or len(entry) > 1:
             return entry
         tensor = tensors[entry["tensor"]]
         start, end = tensor["data_offsets"]

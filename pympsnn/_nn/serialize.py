@@ -23,6 +23,7 @@ _NODE = ("family", "kind", "is_gradient", "operand")
 _WEIGHTS = ("convolution", "data_type", "kernel_data_type")
 _NORMALIZATION = ("channels", "groups", "epsilon", "gamma", "beta", "mean", "variance")
 _NEURON, _FLOATS = ffi.typeof("mpsnn_neuron"), ffi.typeof("mpsnn_floats")
+_HANDLES_OFFSET = ffi.offsetof("mpsnn_node", "weights")
 
 
 @functools.cache
@@ -123,14 +124,13 @@ def fill_arrays(where: str, arrays: dict[str, object] | None, node: Any) -> list
 
 def save_operation(node: Any) -> dict[str, Any]:
     """Convert an mpsnn_node to plain values, leaving out its handles."""
-    return {
-        "family": node.family,
-        "kind": node.kind,
-        "is_gradient": node.is_gradient,
-        "operand": node.operand,
-        "parameters": save_fields(node.parameters, _member_of(node)),
-        "arrays": [*map(_save_floats, node.arrays)],
-    }
+    parameters = save_fields(node.parameters, _member_of(node))
+    return save_fields(node, _NODE) | {"parameters": parameters, "arrays": [*map(_save_floats, node.arrays)]}
+
+
+def operation_key(node: Any) -> tuple[bytes, int, int]:
+    """Return a key that is equal only for two live mpsnn_node structs that save_operation() converts alike."""
+    return ffi.buffer(node, _HANDLES_OFFSET)[:], node.is_gradient, node.operand
 
 
 def restore_operation(where: str, saved: dict[str, Any], node: Any) -> list[object]:
@@ -139,7 +139,8 @@ def restore_operation(where: str, saved: dict[str, Any], node: Any) -> list[obje
     node.keeps_zeros = True
     owners += restore_fields(where, saved["parameters"], node.parameters, _member_of(node))
     for values, array in zip(saved["arrays"], node.arrays, strict=True):
-        owners.append(fill_floats(where, "an array", values, array))
+        if values is not None:
+            owners.append(fill_floats(where, "an array", values, array))
     return owners
 
 

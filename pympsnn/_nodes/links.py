@@ -4,9 +4,8 @@ A filter node's wrapper holds the wrappers of all that the node reads. That keep
 and handle alive, and lets Python walk a network without calling the C library.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from types import MappingProxyType
-from typing import Any, NamedTuple, Self, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Self, TypeAlias, TypeVar
 
 from .._ffi.library import check, ffi, lib
 from .._ffi.object import borrow, classes, existing_wrapper, get_string, new_reference
@@ -15,7 +14,6 @@ from .._nn.source_bridge import NativeSource
 Key = TypeVar("Key", bound=Hashable)
 
 NODE_POINTER = ffi.typeof("mpsnn_node *")
-_NO_CLASSES: Mapping[int, type] = MappingProxyType({})
 
 
 def post_order(ends: Sequence[Key], earlier: Callable[[Key], Sequence[Key]]) -> list[Key]:
@@ -34,13 +32,9 @@ def post_order(ends: Sequence[Key], earlier: Callable[[Key], Sequence[Key]]) -> 
     return ordered
 
 
-class Links(NamedTuple):
-    """A filter node in raw handles. An image's *origin* is its producer, or the image itself if it is an input."""
-
-    struct: Any  # the mpsnn_node
-    origins: list[int]  # of the source images
-    forward: int  # the node whose gradient state this node reads, or 0
-    earlier: list[int]  # the filter nodes among these
+# A filter node in raw handles: its mpsnn_node, the origins of its source images, and the node whose gradient state it
+# reads or 0. The garbage collector stops visiting a plain tuple of such values, but not a named tuple.
+Links: TypeAlias = tuple[Any, tuple[int, ...], int]
 
 
 class RawNodes:
@@ -93,14 +87,19 @@ class RawNodes:
         self.held += producers
         return listed, producers
 
-    def links(self, node: int) -> Links:
+    def _read(self, node: int) -> tuple[Links, list[int]]:
+        """Return the node's links, and the filter nodes among them."""
         struct = ffi.new(NODE_POINTER)
         check(lib.mpsnn_node_describe(node, struct))
         state = struct.state
         self.held += struct.weights, state
         images, producers = self.sources(node, state)
         origins, earlier = origins_of(images, producers), [*filter(None, producers)]
-        return Links(struct, origins, origins.pop() if state else 0, earlier)
+        forward = origins.pop() if state else 0
+        return (struct, tuple(origins), forward), earlier
+
+    def links(self, node: int) -> Links:
+        return self._read(node)[0]
 
     def walk(self, ends: Sequence[int], *, skips_wrapped: bool = False) -> dict[int, Links]:
         """Return the links of these filter nodes and of all that they depend on, producers first."""
@@ -109,8 +108,8 @@ class RawNodes:
         def earlier(node: int) -> list[int]:
             if skips_wrapped and existing_wrapper(node) is not None:
                 return []
-            found[node] = links = self.links(node)
-            return links.earlier
+            found[node], producers = self._read(node)
+            return producers
 
         return {node: found[node] for node in post_order(ends, earlier) if node in found}
 
@@ -122,35 +121,33 @@ class RawNodes:
         check(lib.mpsnn_get_string(node, lib.MPSNN_PROPERTY_CLASS_NAME, self._name, len(self._name), self._count))
         return classes[ffi.string(self._name).decode()]
 
-    def wrap(self, nodes: Sequence[int], kinds: Mapping[int, type] = _NO_CLASSES) -> list[Any]:
-        """Wrap these filter nodes and all that they depend on. `kinds` may give the classes of some."""
-        made = []  # kept alive until the later nodes hold them
-        for node, links in self.walk(nodes, skips_wrapped=True).items():
-            kind: Any = kinds.get(node) or self.class_of(node)
-            made.append(wrapper := kind.__new__(kind))
-            wrapper.__dict__.update(_link_attributes(links))
-            wrapper._take_reference(new_reference(lib.pympsnn_retain_into, node))
-        return [*map(borrow, nodes)]
+    def new_wrapper(self, node: int, links: Links, kind: Any = None) -> Any:
+        """Wrap a filter node that has no wrapper. The nodes that it reads should have theirs."""
+        kind = kind or self.class_of(node)
+        wrapper = kind.__new__(kind)
+        wrapper.__dict__.update(_link_attributes(*links))
+        wrapper._take_reference(new_reference(lib.pympsnn_retain_into, node))
+        return wrapper
 
 
 def origins_of(images: list[int], producers: list[int]) -> list[int]:
+    """An image's origin is its producer, or the image itself if it is an input."""
     if all(producers):
         return producers
     return [producer or image for image, producer in zip(images, producers, strict=True)]
 
 
-def _link_attributes(links: Links) -> dict[str, Any]:
-    forward, weights = links.forward, links.struct.weights
+def _link_attributes(struct: Any, origins: tuple[int, ...], forward: int) -> dict[str, Any]:
     return {
-        "_origins": tuple(map(borrow, links.origins)),
+        "_origins": tuple(map(borrow, origins)),
         "_forward_node": borrow(forward) if forward else None,
-        "_bridge": borrow(weights, NativeSource) if weights else None,
+        "_bridge": borrow(struct.weights, NativeSource) if struct.weights else None,
     }
 
 
 def read_link_attributes(node: int) -> dict[str, Any]:
     """Return the attributes in which a filter node holds what it reads. This wraps all that it depends on."""
     with RawNodes() as raw:
-        links = raw.links(node)
-        _keep_alive = raw.wrap(links.earlier)
-        return _link_attributes(links)
+        links, earlier = raw._read(node)
+        _keep_alive = [raw.new_wrapper(*entry) for entry in raw.walk(earlier, skips_wrapped=True).items()]
+        return _link_attributes(*links)

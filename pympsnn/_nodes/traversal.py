@@ -16,10 +16,14 @@ def _earlier(origin: Origin) -> Sequence[Origin]:
     return origin._origins if forward is None else (*origin._origins, forward)
 
 
+def nodes_up_to(ends: Sequence[Origin]) -> list[MPSNNFilterNode]:
+    """Return the filter nodes among the ends, and all that they depend on, producers first."""
+    return [origin for origin in post_order(ends, _earlier) if isinstance(origin, MPSNNFilterNode)]
+
+
 def topological_order(results: Sequence[MPSNNImageNode]) -> list[MPSNNFilterNode]:
     """Return the nodes that the results depend on, producers first."""
-    ends: list[Origin] = [image._producer or image for image in results]
-    return [origin for origin in post_order(ends, _earlier) if isinstance(origin, MPSNNFilterNode)]
+    return nodes_up_to([image._producer or image for image in results])
 
 
 def inputs_of(nodes: Iterable[MPSNNFilterNode], results: Iterable[MPSNNImageNode]) -> list[MPSNNImageNode]:
