@@ -1,7 +1,6 @@
 """The archive format: the safetensors layout, with the object described in its metadata. See docs/python.md."""
 
 import dataclasses
-import hashlib
 import json
 import struct
 from collections.abc import Iterable
@@ -35,7 +34,10 @@ def dtype_name(dtype: np.dtype[Any]) -> str | None:
 
 
 def _checksum(structure: str, tensors: dict[str, Any], payload: Iterable[Any]) -> str:
-    digest = hashlib.sha256((structure + json.dumps(tensors, sort_keys=True)).encode())
+    import hashlib  # loading OpenSSL would slow down every import of the package
+
+    digest = hashlib.sha256(structure.encode())
+    digest.update(json.dumps(tensors, sort_keys=True).encode())
     for part in payload:
         digest.update(part)
     return digest.hexdigest()
@@ -48,6 +50,11 @@ def require_size(where: str, what: str, length: int, limit: int = MAX_BYTES) -> 
 
 def write(structure: dict[str, Any], where: str = "archive") -> bytes:
     """Serialize a JSON structure. Each array in it is stored as a tensor, and replaced by {"tensor": name}."""
+    return b"".join(parts(structure, where))
+
+
+def parts(structure: dict[str, Any], where: str) -> list[bytes | memoryview]:
+    """Return write()'s bytes in parts. They are views of the arrays, so a file can be written without a copy."""
     tensors: dict[str, Any] = {}
     arrays: list[tuple[Array, str]] = []
     length = 0
@@ -63,7 +70,7 @@ def write(structure: dict[str, Any], where: str = "archive") -> bytes:
 
     text = json.dumps(structure, sort_keys=True, default=store_tensor, check_circular=False)
     require_size(where, "the archive", len(text) + length)  # before any array is copied
-    payload = [np.ascontiguousarray(values, dtype).reshape(-1).data for values, dtype in arrays]
+    payload = [np.ascontiguousarray(values, dtype).reshape(-1).view(np.uint8).data for values, dtype in arrays]
     metadata = {
         "format": "pympsnn",
         "version": str(VERSION),
@@ -74,7 +81,7 @@ def write(structure: dict[str, Any], where: str = "archive") -> bytes:
     header += b" " * (-len(header) % 8)
     require_size(where, "the archive's header", len(header), MAX_HEADER_BYTES)
     require_size(where, "the archive", _LENGTH.size + len(header) + length)
-    return b"".join([_LENGTH.pack(len(header)), header, *payload])
+    return [_LENGTH.pack(len(header)), header, *payload]
 
 
 def _structure(text: str, tensors: dict[str, Any], payload: memoryview) -> dict[str, Any]:
@@ -119,7 +126,8 @@ def read(where: str, data: Bytes, name: str = "data", maker: str = "archive()") 
         if metadata["format"] != "pympsnn":
             raise ValueError
         version = int(metadata["version"])
-        payload = memoryview(raw[end:])  # a copy, so the caller cannot change it after the checksum is verified
+        # Anything but bytes is copied, so that the caller cannot change it after the checksum is verified.
+        payload = memoryview(data)[end:] if type(data) is bytes else memoryview(raw[end:])
         is_intact = version == VERSION and metadata["sha256"] == _checksum(metadata["structure"], tensors, [payload])
         structure = _structure(metadata["structure"], tensors, payload) if is_intact else {}
         needed = end + max((int(each["data_offsets"][1]) for each in tensors.values() if version == VERSION), default=0)

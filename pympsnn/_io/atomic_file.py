@@ -5,7 +5,7 @@ import errno
 import fcntl
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 _UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOLCK, errno.ENOSYS, errno.ENOTTY)
 
@@ -55,7 +55,7 @@ def _locked_empty_file(path: bytes) -> Iterator[int]:
             os.close(file)
 
 
-def replace(path: str, data: bytes) -> None:
+def replace(path: str, parts: Iterable[bytes | memoryview]) -> None:
     """Write a temporary file and rename it. Its name is fixed, so a later write cleans up after a killed one."""
     target = os.fsencode(os.path.realpath(path))
     folder, name = os.path.split(target)
@@ -63,9 +63,10 @@ def replace(path: str, data: bytes) -> None:
     with _locked_empty_file(partial) as file:
         with contextlib.suppress(FileNotFoundError, PermissionError):
             os.fchmod(file, stat.S_IMODE(os.stat(target).st_mode) | stat.S_IWUSR)
-        rest = memoryview(data)
-        while rest:
-            rest = rest[os.write(file, rest[: 1 << 24]) :]
+        for part in parts:
+            rest = memoryview(part)
+            while rest:
+                rest = rest[os.write(file, rest[: 1 << 24]) :]
         _flush(file)
         os.replace(partial, target)
     with contextlib.suppress(PermissionError):  # a folder may be writable and not readable

@@ -3,7 +3,7 @@
 import json
 import weakref
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,8 +32,13 @@ class Accessor(NamedTuple):
     write: Callable[[Any], None]  # does not wait, so call read() first
 
 
+@lru_cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # NumPy works this out in Python each time, which takes longer than reading a small array
+
+
 def array_spec(dtype: np.dtype[Any], shape: Sequence[int]) -> str:
-    return f"{dtype.name} of shape {tuple(shape)}"
+    return f"{_name_of(dtype)} of shape {tuple(shape)}"
 
 
 def array_accessor(values: Array) -> Accessor:

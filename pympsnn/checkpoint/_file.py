@@ -95,9 +95,9 @@ def save(path: Path, objects: object, values: Mapping[str, Any] | None = None) -
         [name, accessors[name].spec, _archive.Named(name, each) if isinstance(each, np.ndarray) else each]
         for name, each in contents.items()
     ]
-    data = _archive.write({"class": _CLASS, "entries": entries, "values": text}, where)
+    parts = _archive.parts({"class": _CLASS, "entries": entries, "values": text}, where)
     try:
-        _files.replace(file, data)
+        _files.replace(file, parts)
     except OSError as error:
         raise OSError(error.errno, error.strerror, file) from error
 
