@@ -272,8 +272,8 @@ def floats(where: str, name: str, value: Bytes) -> tuple[Any, int]:
     Bytes after the last whole element are ignored, as they are in an NSData.
     """
     raw = memory(where, name, value, np.float32)
-    values = np.require(np.frombuffer(ffi.buffer(raw), np.float32, len(raw) // 4), requirements=["A"])
-    return ffi.from_buffer("float[]", values), len(values)
+    values = np.frombuffer(ffi.buffer(raw), np.float32, len(raw) // 4)
+    return ffi.from_buffer("float[]", values if values.flags.aligned else values.copy()), len(values)
 
 
 def float_bytes(where: str, name: str, value: Bytes) -> bytes:

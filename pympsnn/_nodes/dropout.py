@@ -1,6 +1,6 @@
 """Dropout nodes."""
 
-import secrets
+import os
 
 from .._core.image import Size
 from .._ffi.arguments import integer, integers, real
@@ -57,7 +57,7 @@ class MPSCNNDropoutNode(_Dropout, MPSNNFilterNode):
         mask_stride_in_pixels: Size = (1, 1, 1),
     ) -> None:
         """The seed is random unless given. Mirrors ``initWithSource:keepProbability:seed:maskStrideInPixels:``."""
-        chosen = secrets.randbits(32) if seed is None else seed
+        chosen = int.from_bytes(os.urandom(4)) if seed is None else seed
         self._make_node({"source": source}, {"dropout": self._dropout(keep_probability, chosen, mask_stride_in_pixels)})
 
 
