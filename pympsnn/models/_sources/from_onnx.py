@@ -1,5 +1,6 @@
 """The front end for ONNX files. Their operators are the builder's own, so this only reads and checks."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ from .source import Imported
 
 _WHERE = "models.from_onnx"
 _OLDEST_OPSET = 7  # earlier ones broadcast otherwise
+_LARGE = 1024  # elements
 _NORMALIZATIONS = (
     *(f"{kind}Normalization" for kind in ("Batch", "Instance", "Group", "Layer", "RMS")),
     GROUPED_INSTANCES,
@@ -33,7 +35,21 @@ _LAYER_INPUTS = dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "PRelu", *_NORMA
 }
 
 
-def _read(path: Path) -> Any:
+def _take_large_arrays(model: Any) -> dict[str, Array]:
+    """Remove the values of the large initializers, which decide no shape. Inference would copy them four times."""
+    import onnx
+
+    arrays = {}
+    for tensor in model.graph.initializer:
+        is_inline = tensor.HasField("raw_data") and tensor.data_location == tensor.DEFAULT
+        if math.prod(tensor.dims) >= _LARGE and tensor.data_type == tensor.FLOAT and is_inline:
+            arrays[tensor.name] = onnx.numpy_helper.to_array(tensor)
+            tensor.ClearField("raw_data")
+    return arrays
+
+
+def _read(path: Path) -> tuple[Any, dict[str, Array]]:
+    """Return the checked model with its shapes, and the arrays whose values were taken out of it."""
     import onnx
     import onnx.inliner
     from onnx import external_data_helper as external
@@ -50,6 +66,7 @@ def _read(path: Path) -> Any:
                     "external data must lie inside the file's own folder"
                 )
         onnx.checker.check_model(str(path))
+        taken = _take_large_arrays(model)
         model = onnx.shape_inference.infer_shapes(
             onnx.inliner.inline_local_functions(model) if model.functions else model
         )
@@ -58,7 +75,7 @@ def _read(path: Path) -> Any:
         raise
     except Exception as error:  # protobuf, the checker and NumPy each have their own classes
         raise _malformed(path, error) from error
-    return model
+    return model, taken
 
 
 def _malformed(path: Path, error: Exception) -> mps.MPSValueError:
@@ -83,12 +100,15 @@ def _port(info: Any) -> Port:
     return Port(info.name, sizes, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type or onnx.TensorProto.FLOAT))
 
 
-def _program(model: Any) -> tuple[Program, dict[str, Array]]:
+def _program(model: Any, taken: dict[str, Array]) -> tuple[Program, dict[str, Array]]:
     """Return the program, and the arrays of its state dict."""
     import onnx
 
     graph = model.graph
-    stored = {each.name: np.array(onnx.numpy_helper.to_array(each)) for each in graph.initializer}
+    stored = {
+        each.name: np.array(taken[each.name] if each.name in taken else onnx.numpy_helper.to_array(each))
+        for each in graph.initializer
+    }
     arrays = {name: values for name, values in stored.items() if values.dtype.kind == "f" and values.ndim}
     opset = next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
     program = Program(
@@ -203,9 +223,9 @@ def from_onnx(
     """
     if not isinstance(path, str | os.PathLike):
         raise mps.MPSTypeError(f"{_WHERE}: path is {shown(path)}; it must be the name of a file")
-    model = _read(Path(path))
+    model, taken = _read(Path(path))
     try:
-        program, arrays = _program(model)
+        program, arrays = _program(model, taken)
         trained = _layer_arrays(program, arrays)
     except mps.MPSError:
         raise
