@@ -105,15 +105,18 @@ class MPSNNGraph(MPSKernel, HasAllocator, Encodes):
                 f"{self._name}: results_are_needed has {len(needed)} entries; it must have {len(results)}"
             )
         nodes = topological_order(results)
+        hooks: list[object] = []
+        updates_on_cpu = False
         for node in nodes:
-            node._prepare_for_graph()
-        outputs = [attributes for node in nodes for attributes in node._output_attributes.values()]
-        hooks = (
-            [node._padding_hook for node in nodes],
-            [node._callback_hook for node in nodes],
-            [attributes.get("_allocator_hook") for attributes in outputs],
-        )
-        updates_on_cpu = MPSNNTrainingStyle.UPDATE_DEVICE_CPU in [update_style(node) for node in nodes if node._bridge]
+            if node._callback_name:
+                node._prepare_for_graph()
+                hooks.append(node._callback_hook)
+            attributes = node.__dict__  # faster than attribute access, which goes through a __getattr__ hook
+            hooks.append(attributes["_padding_hook"])
+            for output in attributes["_output_attributes"].values():
+                hooks.append(output.get("_allocator_hook"))
+            if attributes["_bridge"] and update_style(node) == MPSNNTrainingStyle.UPDATE_DEVICE_CPU:
+                updates_on_cpu = True
         self._create(lib.mpsnn_graph_create, device, [image._handle for image in results], needed, len(results))
         inputs = get_list(self._handle, lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES)
         self._keep_alive = nodes, hooks, [image._allocator_hook for image in inputs]

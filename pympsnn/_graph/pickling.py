@@ -30,7 +30,7 @@ _WHERE = "MPSNNGraph"
 _VERSION = 1
 # The attributes that belong to one native object, so a copy creates its own.
 _NOT_COPIED = frozenset(
-    {"_reference", "_handle", "_origins", "_forward_node", "_output_attributes", "_bridge"}
+    {"_reference", "_handle", "_origins", "_forward_node", "_is_adopted", "_output_attributes", "_bridge"}
     | {"_padding_hook", "_callback_hook", "_allocator_hook"}
     | {"_keep_alive", "_origin", "_updates_on_cpu", "_loaded_at", "_queue", "_async_failure"}
 )

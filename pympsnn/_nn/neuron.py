@@ -13,26 +13,21 @@ _CONSTANT_WITH_ZEROS = {
     MPSCNNNeuronType[name]
     for name in ("LINEAR", "HARD_SIGMOID", "TANH", "SOFT_PLUS", "RELUN", "POWER", "EXPONENTIAL", "LOGARITHM")
 }
-_NEURON_POINTER = ffi.typeof("mpsnn_neuron *")
+
+
+def neuron_fields(type: Any, a: float, b: float, c: float) -> tuple[int, float, float, float]:
+    """Return the first four fields of an mpsnn_neuron."""
+    # The C library would take three zeros for parameters that were forgotten.
+    return type, a, b, EXPLICIT_ZERO if a == b == c == 0 and type in _CONSTANT_WITH_ZEROS else c
 
 
 def fill_neuron(struct: Any, type: int, a: float, b: float, c: float, slopes: Bytes | None = None) -> Any:
     """Fill an mpsnn_neuron. The caller must keep the result alive, since the struct points into it."""
-    struct.type, struct.a, struct.b, struct.c = type, a, b, c
-    if a == b == c == 0 and type in _CONSTANT_WITH_ZEROS:
-        struct.c = EXPLICIT_ZERO  # the C library would take three zeros for parameters that were forgotten
+    struct.type, struct.a, struct.b, struct.c = neuron_fields(type, a, b, c)
     if slopes is not None:
         slopes, struct.slope_count = floats("MPSNNNeuronDescriptor", "data", slopes)
         struct.slopes = slopes
     return slopes
-
-
-def checked_neuron(type: int, a: float, b: float, c: float) -> Any:
-    """Return a new mpsnn_neuron that has no slopes. Raises as a descriptor with these values would."""
-    struct = ffi.new(_NEURON_POINTER)
-    fill_neuron(struct, type, a, b, c)
-    check(lib.mpsnn_check_neuron(struct))
-    return struct
 
 
 class KernelLink:
@@ -105,7 +100,7 @@ class MPSNNNeuronDescriptor(Descriptor):
 
 
 def neuron_with(where: str, type: Any, a: object, b: object, c: object) -> MPSNNNeuronDescriptor:
-    """Return the descriptor for a kernel class that applies one fixed function."""
+    """Return the descriptor for a node or kernel class that applies one fixed function."""
     return MPSNNNeuronDescriptor(type, real(where, "a", a), real(where, "b", b), real(where, "c", c))
 
 

@@ -62,6 +62,7 @@ class MPSNNFilterNode(HasPadding):
 
     _callback_name: ClassVar[str | None] = None  # the setting that gives the node a callback, if it has one
     _callback_hook: Hook[Any] | None = None
+    _is_adopted = False  # whether the C library was asked for its links and hooks
     _serial = 0  # orders normalization nodes by creation, which is how nodes on one layer update its statistics
 
     # See links.py.
@@ -77,6 +78,7 @@ class MPSNNFilterNode(HasPadding):
         if "_output_attributes" in attributes:  # _link_new() has set them all
             return
         super()._attach(handle)
+        attributes["_is_adopted"] = True
         if "_origins" not in attributes:
             attributes.update(read_link_attributes(handle))
         attributes["_output_attributes"] = {}
@@ -147,7 +149,7 @@ class MPSNNFilterNode(HasPadding):
         return [*map(image_of, self._origins)]
 
     def _prepare_for_graph(self) -> None:
-        """Capture any settings that only Python knows, since the native graph cannot copy those."""
+        """Capture any settings of the callback that only Python knows, since the native graph cannot copy those."""
 
     def _saved_callback(self) -> Any:
         """Return what _restore_callback() needs to give another node the same callback, or None."""
@@ -167,7 +169,10 @@ class MPSNNFilterNode(HasPadding):
         image: MPSNNImageNode | None = existing_wrapper(reference[0])
         if image is None:
             image = MPSNNImageNode.__new__(MPSNNImageNode)
-            image.__dict__["_producer"] = self
+            attributes = image.__dict__
+            attributes["_producer"] = self
+            if not self._is_adopted:  # only a copied node's image can have an allocator before it has a wrapper
+                attributes["_allocator_hook"] = None
             image._take_reference(reference)
         return image
 
@@ -328,7 +333,8 @@ def _handle_of_image(image: int, origin: Origin) -> object:
     """Return an image's `handle` without creating a wrapper for the image."""
     if isinstance(origin, MPSNNImageNode):
         return origin.handle
-    return origin._output_attributes.get(image, {}).get("_user_handle")
+    attributes = origin._output_attributes.get(image)
+    return attributes.get("_user_handle") if attributes else None
 
 
 def _call_handler(handler: GradientHandler, nodes: list[Any]) -> None:

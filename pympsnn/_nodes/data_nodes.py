@@ -38,17 +38,18 @@ class _DataNode(NativeObject):
     synchronize_resource = Property(bool, "Whether exporting also synchronizes the data for the CPU.", writable=True)
 
     def _attach(self, handle: int) -> None:
-        if "_producer" in self.__dict__:  # from a producer that wraps its own result
-            node = self.__dict__.pop("_producer")
-        else:
-            node = get_object(handle, lib.MPSNN_PROPERTY_PRODUCER)
+        attributes = self.__dict__
+        # A producer that wraps its own result puts itself here, to save the question.
+        node = attributes.pop("_producer", None) or get_object(handle, lib.MPSNN_PROPERTY_PRODUCER)
         _set(self, "_producer", node)
-        if node is not None and handle in node._output_attributes:
-            _set(self, "__dict__", node._output_attributes[handle])
-            return
-        super()._attach(handle)
-        if node is not None:
-            node._output_attributes[handle] = self.__dict__
+        if node is None:
+            super()._attach(handle)
+        elif handle in (outputs := node._output_attributes):
+            _set(self, "__dict__", outputs[handle])
+        else:
+            if "_allocator_hook" not in attributes:
+                super()._attach(handle)
+            outputs[handle] = attributes
 
     def _repr_values(self) -> dict[str, object]:
         own = {"handle": self._user_handle, "of": self._producer}

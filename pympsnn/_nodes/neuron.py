@@ -6,8 +6,9 @@ from typing import Any, cast
 from .._ffi.arguments import Bytes, instance, real
 from .._ffi.library import ffi
 from .._ffi.object import Property
-from .._nn.neuron import MPSNNNeuronDescriptor, checked_neuron
+from .._nn.neuron import MPSNNNeuronDescriptor, neuron_fields, neuron_with
 from ..enums import MPSCNNNeuronType
+from ..errors import MPSError
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode
 from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode
 
@@ -43,7 +44,11 @@ class MPSCNNNeuronNode(MPSNNFilterNode):
     def _make(self, source: MPSNNImageNode, a: float = 0, b: float = 0, c: float = 0) -> None:
         where = self._name
         given = real(where, "a", a), real(where, "b", b), real(where, "c", c)
-        self._make_node({"source": source}, {"neuron": checked_neuron(self._kind or 0, *given)[0]})
+        try:
+            self._make_node({"source": source}, {"neuron": neuron_fields(self._kind, *given)})
+        except MPSError:
+            neuron_with(where, self._kind, *given)  # a bad parameter gets the error that it gets in a descriptor
+            raise
         self.__dict__["_given_parameters"] = given
 
 
