@@ -1,6 +1,7 @@
 """Copies and archives of graphs."""
 
 import contextlib
+import gzip
 import json
 
 import numpy as np
@@ -74,6 +75,12 @@ def test_a_file_of_version_1_still_opens(device, rng):
     assert_close(outputs.arrays()["y"], y)
     assert_close(outputs.arrays()["dx", 1], 4 * (y - t) + d @ w)
     assert_close(outputs.states["state"][0].gradient_for_biases.numpy(), d.sum((0, 1, 2)))
+
+
+def test_every_family_is_archived_as_the_first_release_did(device):
+    """The file is that release's archive of a graph of all its samples."""
+    data = gzip.decompress((ROOT / "tests/data/families-version-1.safetensors.gz").read_bytes())
+    assert Graph.unarchive(data, device).archive() == data
 
 
 @each_remake
