@@ -85,9 +85,8 @@ class MPSNNNeuronDescriptor(Descriptor):
 
     def _fill(self, struct: Any) -> Any:
         """Fill an mpsnn_neuron. The caller must keep the result alive, since the struct points into it."""
-        values = self._values
-        slopes = self._data if values["neuron_type"] == MPSCNNNeuronType.PRELU else None
-        return fill_neuron(struct, values["neuron_type"], values["a"], values["b"], values["c"], slopes)
+        slopes = self._data if self.neuron_type == MPSCNNNeuronType.PRELU else None
+        return fill_neuron(struct, self.neuron_type, self.a, self.b, self.c, slopes)
 
     def _check(self) -> None:
         if self.neuron_type != MPSCNNNeuronType.PRELU or self._data is not None:  # a PReLU's data may be set next

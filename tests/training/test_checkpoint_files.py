@@ -33,7 +33,7 @@ def number_in(path):
 
 
 def test_training_that_is_killed_in_a_save_ends_as_an_unbroken_run_does(path, tmp_path, capsys):
-    """The child is killed once with half the bytes written, and once with all of them written but before the rename."""
+    """The child is killed once with a few bytes written, and once with all of them written but before the rename."""
     for call, start, step in (("write", 0, 3), ("replace", 2, 5)):
         command = [sys.executable, resumable.__file__, path, "8", call, str(step)]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
