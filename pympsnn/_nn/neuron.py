@@ -15,11 +15,15 @@ _CONSTANT_WITH_ZEROS = {
 }
 
 
+def neuron_fields(type: Any, a: float, b: float, c: float) -> tuple[int, float, float, float]:
+    """Return the first four fields of an mpsnn_neuron."""
+    # The C library would take three zeros for parameters that were forgotten.
+    return type, a, b, EXPLICIT_ZERO if a == b == c == 0 and type in _CONSTANT_WITH_ZEROS else c
+
+
 def fill_neuron(struct: Any, type: int, a: float, b: float, c: float, slopes: Bytes | None = None) -> Any:
     """Fill an mpsnn_neuron. The caller must keep the result alive, since the struct points into it."""
-    struct.type, struct.a, struct.b, struct.c = type, a, b, c
-    if a == b == c == 0 and type in _CONSTANT_WITH_ZEROS:
-        struct.c = EXPLICIT_ZERO  # the C library would take three zeros for parameters that were forgotten
+    struct.type, struct.a, struct.b, struct.c = neuron_fields(type, a, b, c)
     if slopes is not None:
         slopes, struct.slope_count = floats("MPSNNNeuronDescriptor", "data", slopes)
         struct.slopes = slopes
@@ -123,4 +127,4 @@ def save_neuron(struct: Any) -> dict[str, Any]:
 
 def restore_neuron(saved: dict[str, Any], struct: Any) -> Any:
     """Fill an mpsnn_neuron from save_neuron()'s values. The caller must keep the result alive."""
-    return fill_neuron(struct, *(saved[name] for name in ("type", "a", "b", "c", "slopes")))
+    return fill_neuron(struct, saved["type"], saved["a"], saved["b"], saved["c"], saved["slopes"])
