@@ -22,16 +22,8 @@ AVX2_NOTICE = "PyTorch is limited to AVX2 too. ONNX Runtime cannot be, and uses 
 ON_A_MAC = (
     "On a Mac the workloads run on Metal, beside PyTorch's mps device. PYMPSNN_BACKEND=portable runs them on the CPU."
 )
-SECONDS = {
-    "workloads": 4,
-    "wide": 0.8,
-    "interfaces": 0.8,
-    "host": 1,
-    "building": 1,
-    "cuda": 1,
-    "sweep": 0.16,
-    "limits": 1.5,
-}
+SECONDS = {"workloads": 4, "wide": 0.8, "interfaces": 0.8, "host": 1, "building": 3}
+SECONDS |= {"cuda": 1, "sweep": 0.16, "limits": 1.5}
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -44,6 +36,7 @@ def make_parser() -> argparse.ArgumentParser:
     add_part("--wide", const="wide", help="time networks of twelve families through pympsnn.models, on the CPU")
     add_part("--interfaces", const="interfaces", help="time one perceptron through each interface, on the CPU")
     add_part("--host", const="host", help="time what each part of a training step costs apart from its arithmetic")
+    add_part("--building", const="building", help="time building and archiving a long graph, imports and checkpoints")
     add_part("--sweep", const="sweep", help="time single layers of many shapes instead of the workloads")
     add_part("--limits", const="limits", help="measure memory, half precision, threads, idleness, growth and kernels")
     add_part("--cuda", const="cuda", help="time the workloads on an NVIDIA GPU, beside PyTorch on the same GPU")
@@ -107,14 +100,14 @@ def main() -> None:
     import pympsnn as mps
     from pympsnn.examples._common.aliases import Format
 
-    from . import chart, gpu, host, interfaces, limits, report, sweep, wide
+    from . import building, chart, gpu, host, interfaces, limits, report, sweep, wide
     from .catalog import ONNX_RUNTIME, PYTORCH, WORKLOADS, missing_modules
 
     device = mps.MTLCreateSystemDefaultDevice()
     is_metal = mps.backend().name == "metal"
     workloads = gpu.WORKLOADS if part == "cuda" or (is_metal and not options.alone) else WORKLOADS
-    parts = {"sweep": sweep, "wide": wide, "interfaces": interfaces, "host": host, "limits": limits}
-    known = list(parts[part].CASES if part in parts else workloads)
+    modules = (building, host, interfaces, limits, sweep, wide)
+    known = list({each.__name__.split(".")[-1]: each.CASES for each in modules}.get(part, workloads))
     if unknown := [name for name in options.names if not any(name in case for case in known)]:
         parser.error(f"there is no {', '.join(unknown)} in the {part}; choose from {', '.join(known)}")
     cases = list(dict.fromkeys(case for name in options.names or [""] for case in known if name in case))
@@ -158,6 +151,8 @@ def main() -> None:
         results |= interfaces.run(device, cases, threads, seconds)
     elif part == "host":
         results |= host.run(device, cases, seconds)
+    elif part == "building":
+        results |= building.run(device, cases, seconds)
     elif part == "sweep":
         results |= sweep.run(device, cases, threads, seconds, with_numpy=options.numpy)
     elif is_metal:

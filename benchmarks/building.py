@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -13,9 +14,13 @@ import numpy as np
 import pympsnn as mps
 from pympsnn import checkpoint, layers
 
+from .timing import Quartiles
+
 CHAIN = 10_000  # activation nodes; the backward pass doubles that
 MODEL_LAYERS, MODEL_CHANNELS = 20, 256
 CHECKPOINTS = {"small": (500, 8), "large": (4, 512)}  # the number of 3x3 convolutions, and their channels
+CASES = ["nodes", "backward", "graph", "archive", "unarchive", "import_package", "import_model"]
+CASES += [f"{action}_{size}" for size in CHECKPOINTS for action in ("save", "restore")]
 
 
 def chain() -> mps.MPSNNFilterNode:
@@ -73,13 +78,12 @@ def _checkpoint_cases(device: mps.MTLDevice, path: Callable[[], Path], size: str
     return {f"save_{size}": lambda: checkpoint.save(*saved()), f"restore_{size}": lambda: checkpoint.restore(*saved())}
 
 
-def cases() -> dict[str, Callable[[], object]]:
+def steps_of(device: mps.MTLDevice) -> dict[str, Callable[[], object]]:
     """Return a repeatable step for each case. Its first call also makes what it needs, so do not time that call.
 
     A step returns what it made, so that freeing it can be left out of the time. `import_package` runs a child process,
     whose time includes starting Python and importing NumPy. `import_model` needs the onnx package.
     """
-    device = mps.MTLCreateSystemDefaultDevice()
     folder = tempfile.TemporaryDirectory()  # removed when the steps are dropped
 
     def path(name: str) -> Path:
@@ -94,3 +98,22 @@ def cases() -> dict[str, Callable[[], object]]:
     for size in CHECKPOINTS:
         steps |= _checkpoint_cases(device, partial(path, size), size)
     return steps
+
+
+def _milliseconds(step: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    _made = step()
+    return 1000 * (time.perf_counter() - start)
+
+
+def run(device: mps.MTLDevice, cases: list[str], seconds: float) -> dict[str, Any]:
+    rows = {}
+    for case in cases:
+        step = steps_of(device)[case]  # anew, so that the garbage collector does not visit other cases' objects
+        step()
+        times = [_milliseconds(step)]
+        while sum(times) < 1000 * seconds:
+            times.append(_milliseconds(step))
+        print(f"{case:<16}{Quartiles.of(times)} ms", flush=True)
+        rows[case] = Quartiles.of(times)._asdict()
+    return {"building_ms": rows}

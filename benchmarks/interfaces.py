@@ -22,13 +22,8 @@ Route = Callable[[mps.MTLDevice, Weights, int], Callable[..., Any]]  # the integ
 
 def _ready(device: mps.MTLDevice, weights: Any, biases: Any) -> layers.FullyConnected:
     adam = mps.MPSNNOptimizerAdam(device, RATE)
-    return layers.FullyConnected(
-        weights.shape[1:] if weights.ndim > 2 else weights.shape[1],
-        len(weights),
-        weights=weights,
-        biases=biases,
-        optimizer=adam,
-    )
+    inputs = weights.shape[1:] if weights.ndim > 2 else weights.shape[1]
+    return layers.FullyConnected(inputs, len(weights), weights=weights, biases=biases, optimizer=adam)
 
 
 def _network(device: mps.MTLDevice, weights: Weights, source: Callable[..., Any] = _ready) -> mps.MPSNNImageNode:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._ffi.arguments import Array, array
+from .._ffi.arguments import array
 from .._ffi.library import ffi
 from ..enums import MPSDataLayout
 from .image_descriptor import FORMATS
@@ -35,17 +35,10 @@ def array_type(shape: tuple[int, ...], strides: tuple[int, ...] | None, dtype: n
     return None, False
 
 
-def in_place(values: Array) -> tuple[Any, Any, int] | None:
-    """Return the fields of an mpsnn_array over the array's own memory, or None if its layout has none."""
-    kind, is_planar = array_type(values.shape, values.strides, values.dtype)
-    if kind is None:
-        return None
-    return kind, ffi.from_buffer(values.transpose(_TO_PLANES) if is_planar else values), values.nbytes
-
-
-def c_array(where: str, name: str, values: object) -> tuple[Any, Any, int]:
+def c_array(where: str, name: str, values: Any) -> tuple[Any, Any, int]:
     """Return the fields of an mpsnn_array, which keep its memory alive. Only an array with gaps is copied."""
-    found = in_place(values) if type(values) is np.ndarray else None
-    found = found or in_place(array(where, name, values, {4: "(batch, height, width, channels)"}, FORMATS))
-    assert found
-    return found
+    if type(values) is np.ndarray:
+        kind, is_planar = array_type(values.shape, values.strides, values.dtype)
+        if kind is not None:
+            return kind, ffi.from_buffer(values.transpose(_TO_PLANES) if is_planar else values), values.nbytes
+    return c_array(where, name, array(where, name, values, {4: "(batch, height, width, channels)"}, FORMATS))

@@ -1,6 +1,5 @@
 """Wrappers, the Python objects that own a handle of the C library, and access to the native objects' properties."""
 
-import functools
 import inspect
 import reprlib
 import weakref
@@ -18,27 +17,33 @@ from .repr import DEFAULT_VALUES, short_repr
 T = TypeVar("T")
 Wrapper = TypeVar("Wrapper", bound="NativeObject")
 
+
+class _Entry(weakref.ref[Any]):
+    __slots__ = ("handle",)
+    handle: int
+
+
 # Each handle has one wrapper, so that `node.result_image is node.result_image`.
 # A WeakValueDictionary would double the cost of creating a wrapper.
-_wrappers: "dict[int, weakref.ref[Any]]" = {}
+_wrappers: dict[int, _Entry] = {}
 classes: dict[str, type["NativeObject"]] = {}  # by name, so that a module can check for a class that it cannot import
 
 # No Python code may run when a wrapper is collected, because a Ctrl-C raised in a finalizer is lost. So ffi.gc()
 # releases the handle, and the dead entry of _wrappers is recorded here for the next new wrapper to remove.
-_dead: "dict[int, weakref.ref[Any]]" = {}
-_mark_dead = _dead.__setitem__
+_dead: list[_Entry] = []
+_mark_dead = _dead.append
 # A training step creates dozens of wrappers, so these cffi types and functions are looked up once.
 _HANDLE_OUT, _UINT_OUT, _REAL_OUT, _UINTS = map(ffi.typeof, ["mpsnn_handle *", "uint64_t *", "double *", "uint64_t[]"])
 _new, _gc, _release_at = ffi.new, ffi.gc, lib.pympsnn_release_at
-_weak, _partial = weakref.ref, functools.partial
 
 
 def _remove_dead() -> None:
     while _dead:
         try:
-            handle, entry = _dead.popitem()
-        except KeyError:  # another thread took the last entry
+            entry = _dead.pop()
+        except IndexError:  # another thread took the last entry
             return
+        handle = entry.handle
         # The handle may have a new wrapper. The test and the removal make no call, so no other thread runs in between.
         if handle in _wrappers and _wrappers[handle] is entry:
             del _wrappers[handle]
@@ -85,7 +90,9 @@ class NativeObject(StrictAttributes):
         self._attach(handle)
         if _dead:
             _remove_dead()
-        _wrappers[handle] = _weak(self, _partial(_mark_dead, handle))
+        entry = _Entry(self, _mark_dead)
+        entry.handle = handle
+        _wrappers[handle] = entry
 
     def _attach(self, handle: int) -> None:
         """Set up the Python attributes. Unlike __init__, this also runs for a handle that C returned."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._core import allocators
-from .._core.arrays import array_type, c_array, in_place
+from .._core.arrays import array_type, c_array
 from .._core.batches import Batch, MPSImageBatch, MPSStateBatch, handles_of, state_batch
 from .._core.image import MPSImage, MPSTemporaryImage
 from .._core.image_descriptor import DTYPES
@@ -28,7 +28,7 @@ from .._nn.loss import MPSCNNLossLabelsBatch
 from ..errors import MPSError, MPSValueError
 
 _Outputs = tuple[MPSImageBatch | None, list[MPSImageBatch], list[MPSStateBatch[Any]]]
-_ResultType = tuple[tuple[int, ...], np.dtype[Any]]
+_ResultType = tuple[tuple[int, ...], np.dtype[Any], Any]  # with its mpsnn_array_type
 _MAX_RESULT_TYPES = 64
 _HANDLES = ffi.typeof("mpsnn_handle[]")
 
@@ -76,22 +76,18 @@ def _split(entries: list[Any], size: int) -> list[list[Any]]:
     return [entries[first : first + size] for first in range(0, len(entries), size)]
 
 
-def _results(where: str, out: Any, types: list[_ResultType]) -> tuple[Sequence[Array], list[Any]]:
-    """Return the arrays for a run's results, and the fields of their mpsnn_arrays."""
-    results, wanted = [], []
-    if out is None:
-        for shape, dtype in types:
-            results.append(values := np.empty(shape, dtype))
-            wanted.append((array_type(shape, None, dtype)[0], ffi.from_buffer(values), values.nbytes))
-        return results, wanted
+def _given_results(where: str, out: Any, types: list[_ResultType]) -> list[Any]:
+    """Return the fields of an mpsnn_array for each array that is to receive a result."""
+    wanted = []
     if not isinstance(out, list | tuple) or len(out) != len(types):
         raise wrong_type(where, "out", out, f"a list of {len(types)} arrays, one for each result")
     for i, each in enumerate(out):
-        if not (fields := isinstance(each, np.ndarray) and each.flags.writeable and in_place(each)):
-            shape, dtype = types[i]
+        is_writable = isinstance(each, np.ndarray) and each.flags.writeable
+        if not is_writable or array_type(each.shape, each.strides, each.dtype)[0] is None:
+            shape, dtype, _ = types[i]
             raise wrong_type(where, f"out[{i}]", each, f"a writable {dtype} array of {shape}, without gaps")
-        wanted.append(fields)
-    return out, wanted
+        wanted.append(c_array(where, "out", np.asarray(each)))
+    return wanted
 
 
 class Encodes(NativeObject):
@@ -230,9 +226,15 @@ class Encodes(NativeObject):
         for each in sources:
             given.append(fields := c_array(where, "a source", each))
             kinds.append(fields[0])
-        key = tuple(kinds)
-        known = self._result_types.get(key)
-        results, wanted = _results(where, out, known or self._find_result_types(key))
+        known = self._result_types.get(key := tuple(kinds))
+        results: Any = []
+        wanted = []
+        if out is None:
+            for shape, dtype, kind in known or self._find_result_types(key):
+                results.append(values := np.empty(shape, dtype))
+                wanted.append((kind, ffi.from_buffer(values), values.nbytes))
+        else:
+            results, wanted = out, _given_results(where, out, known or self._find_result_types(key))
         if self._async_failure:
             self._collect_async_failure()
         status = lib.mpsnn_graph_run(self._handle, given, len(given), wanted, len(wanted))
@@ -249,10 +251,11 @@ class Encodes(NativeObject):
         shapes = ffi.new("mpsnn_image_shape[]", count)
         given = [each.shape for each in sources]
         check(lib.mpsnn_graph_result_shapes(self._handle, given, len(given), shapes, count, [0]))
-        found: list[_ResultType] = [
-            ((sources[0].count, each.size.height, each.size.width, each.size.channels), DTYPES[each.format])
-            for each in shapes
-        ]
+        found: list[_ResultType] = []
+        for each in shapes:
+            size, dtype = each.size, DTYPES[each.format]
+            shape = sources[0].count, size.height, size.width, size.channels
+            found.append((shape, dtype, array_type(shape, None, dtype)[0]))
         self._result_types = dict([*self._result_types.items()][-_MAX_RESULT_TYPES:]) | {sources: found}
         return found
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, overload
 
 from .._ffi import completion as _completion
 from .._ffi.arguments import bind, instance, integer, wrong_type
-from .._ffi.library import POLL_INTERVAL, check, error_for, lib, wait
+from .._ffi.library import POLL_INTERVAL, check, error_for, exception_of, lib, wait
 from .._ffi.object import Property, get_object, get_string, get_uint, label_property, wrap_result
 from ..enums import MTLCommandBufferStatus
 from ..errors import MPSError, MPSStateError
@@ -170,8 +170,10 @@ class MTLCommandBuffer(MetalObject):
                 self.__dict__.setdefault("_commit_index", _completion.next_commit_index())
                 if not (status := lib.mpsnn_command_buffer_run(self._handle, POLL_INTERVAL)):
                     return
-                if status == lib.MPSNN_ERROR_CALLBACK:  # a C program's CPU update failed, which is reported only once
-                    check(status)
+                if status != lib.MPSNN_ERROR_TIMEOUT:
+                    failure = exception_of(status)
+                    if self.status == MTLCommandBufferStatus.COMPLETED:  # a CPU update's, which is reported only once
+                        raise failure
             # After any other failure above, the steps below take up the wait or find the error.
             if kind is not None or self._root_buffers()[-1]._is_discarded:
                 self._discard_quietly()

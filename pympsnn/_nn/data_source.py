@@ -266,7 +266,7 @@ def _update(context: Any, commands: int, gradient: int, source: int, result: Any
         state = own["_source"].update(commands_of(commands), first, second)
         result[0] = bridge._result_handle("update", state, "MPSCNNConvolutionWeightsAndBiasesState")
     finally:
-        if max(getrefcount(first), getrefcount(second)) > getrefcount(unshared):
+        if getrefcount(first) + getrefcount(second) > 2 * getrefcount(unshared):
             keep(first)
             keep(second)
         elif len(one) + len(two) == 2 and "_is_shared" not in own:  # another node of a shared source may be transposed

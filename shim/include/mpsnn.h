@@ -437,7 +437,8 @@ mpsnn_status mpsnn_command_buffer_commit_and_continue(mpsnn_command_buffer comma
  * thread that waits here or in mpsnn_wait_readable() may run the buffer's work itself, unless the buffer has
  * a handler or `seconds` is 0. */
 mpsnn_status mpsnn_command_buffer_wait(mpsnn_command_buffer commands, double seconds);
-/* Commits and waits, which is quicker than the two calls. If the work fails, so does this call. */
+/* Commits if need be, and waits, which is quicker than the two calls. If the work fails, so does this call.
+ */
 mpsnn_status mpsnn_command_buffer_run(mpsnn_command_buffer commands, double seconds);
 /* Calls `body` while other threads' commits are blocked, so that it can save or restore a consistent training
  * state. Inside `body`, mpsnn_wait_readable(), TIME_STEP and RANDOM_POSITION ignore all uncommitted work. */

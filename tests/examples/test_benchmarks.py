@@ -11,7 +11,20 @@ from commands import run_main
 from support import FLOAT32, ROOT, needs_engine, run_python
 
 from benchmarks import __main__ as command
-from benchmarks import catalog, chart, digit_kernels, digits, host, interfaces, limits, peak, sweep, timing, vgg
+from benchmarks import (
+    building,
+    catalog,
+    chart,
+    digit_kernels,
+    digits,
+    host,
+    interfaces,
+    limits,
+    peak,
+    sweep,
+    timing,
+    vgg,
+)
 from benchmarks.layers import LayerShape
 from benchmarks.workload import OURS, assert_same_work
 from pympsnn.examples._common.aliases import Format
@@ -153,6 +166,14 @@ def test_the_hosts_costs_are_differences_between_steps(tmp_path, monkeypatch):
     monkeypatch.setattr(host, "time_steps", lambda step, _: [next(times) * np.isfinite(step()).all()])
     expected = {"fixed": 98, "dense": 1, "normalization": 2, "own_update": 3, "image": 0.5}
     assert figures(tmp_path, "--host")["host_microseconds"] == pytest.approx(expected)
+
+
+def test_every_case_of_building_runs(tmp_path, monkeypatch):
+    pytest.importorskip("onnx")
+    sizes = {"CHAIN": 3, "MODEL_LAYERS": 1, "MODEL_CHANNELS": 4, "CHECKPOINTS": {"small": (2, 4), "large": (1, 8)}}
+    for name, value in sizes.items():
+        monkeypatch.setattr(building, name, value)
+    assert list(figures(tmp_path, "--building")["building_ms"]) == building.CASES
 
 
 def test_each_child_counts_its_own_memory(tmp_path, monkeypatch):

@@ -61,6 +61,17 @@ void prefetch_submatrix(PrefetchList &list, const float *data, const Layout &lay
     }
 }
 
+size_t list_terms(const float *row, const Axis &columns, bool skips_zeros, SparseEntry *terms) {
+    const ptrdiff_t *offsets = columns.offsets.data();
+    size_t count = 0;
+    for (uint32_t column = 0, end = static_cast<uint32_t>(columns.size()); column < end; column++) {
+        const float value = row[offsets[column]];
+        terms[count] = {column, value};
+        count += value != 0 || !skips_zeros;
+    }
+    return count;
+}
+
 bool needs_partial_sums(size_t depth) { return depth > 4 * max_summed_terms; }
 
 } // namespace
@@ -85,7 +96,8 @@ Gemm::Gemm(Layout a, Layout b, Layout c, Traits traits, Workspace &workspace)
     : a_(std::move(a)), b_(std::move(b)), c_(std::move(c)), traits_(traits), workspace_(workspace) {
     if ((gemv_ = choose_gemv()) != GemvKind::None) {
         packs_ahead_ = gemv_ == GemvKind::Packed;
-        workspace.reserve(Workspace::Partial, a_.columns.size() * sizeof(SparseEntry) / sizeof(float));
+        workspace.reserve(Workspace::Partial,
+                          gemv_tasks() * a_.columns.size() * sizeof(SparseEntry) / sizeof(float));
         return;
     }
     // Only B is packed. If B is large and used once, it is cheaper to compute the transposed GEMM.
@@ -260,21 +272,25 @@ void Gemm::run_split(const Operands &operands, float *c, const FusedEpilogue &ep
     });
 }
 
+size_t Gemm::gemv_tasks() const {
+    const size_t least_columns = ceil_div(32 * 1024, a_.columns.size() * isa_.panel) * isa_.panel;
+    return std::min(ceil_div(b_.columns.size(), least_columns), thread_count());
+}
+
 // A GEMV is bound by reading B. After a ReLU many values of A are zero, and their rows of B are skipped.
 void Gemm::run_gemv(const Operands &operands, bool skips_zeros, float *c,
                     const FusedEpilogue &epilogue) const {
     profile_notes.fast_paths |= MPSNN_FAST_PATH_GEMV;
     const size_t k = a_.columns.size(), n = b_.columns.size();
-    auto *terms = reinterpret_cast<SparseEntry *>(workspace_[Workspace::Partial]);
-    size_t count = 0;
-    for (uint32_t column = 0; gemv_ != GemvKind::ByColumns && column < k; column++) {
-        const float value = operands.a[a_.rows.offsets[0] + a_.columns.offsets[column]];
-        terms[count] = {column, value};
-        count += value != 0 || !skips_zeros;
-    }
-    const size_t together = ceil_div(32 * 1024, k * isa_.panel) * isa_.panel;
-    parallel_tasks(ceil_div(n, together), [&](size_t task, float *sums) {
-        for (size_t left = task * together; left < std::min(n, (task + 1) * together); left += isa_.panel) {
+    const size_t panels = ceil_div(n, isa_.panel), tasks = gemv_tasks();
+    parallel_tasks(tasks, [&](size_t task, float *sums) {
+        // Each task lists the terms itself, since sharing a list between cores costs more than making it.
+        auto *terms = reinterpret_cast<SparseEntry *>(workspace_[Workspace::Partial]) + task * k;
+        const float *row = operands.a + a_.rows.offsets[0];
+        const size_t count =
+            gemv_ == GemvKind::ByColumns ? 0 : list_terms(row, a_.columns, skips_zeros, terms);
+        for (size_t panel = panels * task / tasks; panel < panels * (task + 1) / tasks; panel++) {
+            const size_t left = panel * isa_.panel;
             const Range columns{left, std::min(n, left + isa_.panel)};
             const size_t width = round_up(columns.size(), isa_.lanes);
             if (gemv_ == GemvKind::Packed)

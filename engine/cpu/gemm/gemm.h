@@ -74,6 +74,7 @@ private:
                const FusedEpilogue &epilogue) const;
     void run_block(const Operands &operands, Range rows, Range columns, float *c,
                    const FusedEpilogue &epilogue, float *scratch) const;
+    size_t gemv_tasks() const;
     void run_gemv(const Operands &operands, bool skips_zeros, float *c, const FusedEpilogue &epilogue) const;
     void run_split(const Operands &operands, float *c, const FusedEpilogue &epilogue) const;
 

@@ -129,7 +129,7 @@ class Runner:
     def infer(self, inputs: Sequence[Array]) -> list[Array]:
         """Return the outputs of a graph that has no losses."""
         results = self.graph.run(*[feed.values(inputs) for feed in self._feeds])
-        return self._outputs(results if isinstance(results, tuple) else (results,))
+        return self._outputs(results) if type(results) is tuple else [_output(self.network.outputs[0], results)]
 
     def _outputs(self, results: Iterable[Array]) -> list[Array]:
         return [*map(_output, self.network.outputs, results)]

@@ -226,7 +226,11 @@ void CommandBuffer::commit(Submission::Next next) {
 void CommandBuffer::commit_and_wait(double seconds) {
     const Condition::Deadline deadline(seconds);
     require_may_wait();
-    commit(Submission::Next::Wait);
+    if (submission->stage() < Submission::Stage::Committed) {
+        require_open();
+        require_no_encoder();
+        commit(Submission::Next::Wait);
+    }
     submission->wait(Submission::Stage::HandlersDone, deadline);
     submission->report_update_failure();
     if (submission->outcome != MPSNN_OK)
@@ -337,7 +341,7 @@ mpsnn_status mpsnn_command_buffer_wait(mpsnn_command_buffer commands, double sec
 }
 
 mpsnn_status mpsnn_command_buffer_run(mpsnn_command_buffer commands, double seconds) {
-    return call("MTLCommandBuffer.commit", [&] { find_open_commands(commands)->commit_and_wait(seconds); });
+    return call("MTLCommandBuffer.commit", [&] { find_root(commands)->commit_and_wait(seconds); });
 }
 
 mpsnn_status mpsnn_command_buffer_prefetch(mpsnn_command_buffer commands, uint64_t length) {
