@@ -2,12 +2,14 @@
 
 import copy
 import functools
+import itertools
 import math
 import pickle
 import signal
 
 import numpy as np
 import pytest
+from steps import ctrl_c_at
 from support import ON_CUDA, assert_close, under_switches
 from torch_peers import (
     F,
@@ -307,6 +309,26 @@ def test_each_of_several_losses_is_a_mean_over_its_own_predictions(device):
     assert dense_model(device).train_step(X[:2], classes[:2], loss="cross_entropy") == 0
     with pytest.raises(mps.MPSTypeError, match="ignore_index is"):
         models.Loss("nll", ignore_index=[0, 1])
+
+
+def test_ctrl_c_at_any_call_of_a_step_leaves_it_whole_or_undone(device):
+    model, unbroken = (dense_model(device) for _ in range(2))
+    settings, outcomes = {"loss": "cross_entropy", "weight_decay": 0.1}, []
+    model.train_step(X, CLASSES, **settings)
+    for nth in itertools.count(1):
+        before = model.steps
+        try:
+            with ctrl_c_at(nth):
+                model.train_step(X, CLASSES, **settings)
+        except KeyboardInterrupt:
+            outcomes.append(model.steps - before)
+        else:
+            break
+    for _ in range(model.steps):
+        unbroken.train_step(X, CLASSES, **settings)
+    assert set(outcomes) == {0, 1}
+    assert same_bits(model, unbroken)
+    assert [layer.weight_decay for layer in model.layers.values()] == [0]
 
 
 @pytest.mark.parametrize("half", [False, True])

@@ -29,7 +29,7 @@ def test_a_step_survives_each_failure(allocator, model, stride):
     assert child.returncode == 0, child.stderr
     first, later, while_running = map(int, child.stdout.split())
     assert first > later > 100 // stride
-    assert while_running > 0
+    assert while_running > 0 or model == "Graph"  # whose commands allocate nothing as they run
 
 
 @pytest.mark.parametrize("failures", [1, 2**60])

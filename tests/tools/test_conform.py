@@ -70,8 +70,8 @@ def verdicts(entries):
 
 
 def test_every_node_and_kernel_class_is_in_a_case(monkeypatch):
-    made, adopt = set(), NativeObject._attach
-    monkeypatch.setattr(NativeObject, "_attach", lambda self, handle: made.add(type(self)) or adopt(self, handle))
+    made, adopt = set(), NativeObject._take_reference
+    monkeypatch.setattr(NativeObject, "_take_reference", lambda self, new: made.add(type(self)) or adopt(self, new))
     for name, case in CASES.items():
         case.run(name)
     exported = (getattr(mps, name) for name in mps.__all__)
