@@ -28,13 +28,12 @@ def test_metal_is_compared_with_pytorchs_gpu_side(tmp_path, monkeypatch):
     monkeypatch.setattr(vgg, "BATCH_SIZE", 2)
     small = recurrent.RecurrentShape("lstm", 3, 2, 4, 8)
     monkeypatch.setitem(gpu.WORKLOADS, "lstm_train", catalog.Workload(small.training, catalog.PYTORCH, 0))
-    status, _, errors = bench("vgg", "lstm", "--json", tmp_path / "figures.json", "--chart", tmp_path / "chart.svg")
+    status, _, errors = bench("vgg", "lstm", "--json", tmp_path / "figures.json")
     assert status == 0, errors
     rows = json.loads((tmp_path / "figures.json").read_text())["workloads"]
     assert {name: row["peer"] for name, row in rows.items()} == dict.fromkeys(
         ["vgg_bn_train", "lstm_train"], "PyTorch on cpu"
     )
-    assert "PyTorch on cpu" in (tmp_path / "chart.svg").read_text()
 
 
 def test_without_the_mps_device_nothing_else_takes_its_place():

@@ -61,6 +61,13 @@ void prefetch_submatrix(PrefetchList &list, const float *data, const Layout &lay
     }
 }
 
+bool has_many_zeros(const float *row, size_t count) {
+    uint32_t zeros = 0;
+    for (size_t i = 0; i < count; i++)
+        zeros += row[i] == 0;
+    return zeros > count / 4;
+}
+
 size_t list_terms(const float *row, const Axis &columns, bool skips_zeros, SparseEntry *terms) {
     const ptrdiff_t *offsets = columns.offsets.data();
     size_t count = 0;
@@ -283,21 +290,24 @@ void Gemm::run_gemv(const Operands &operands, bool skips_zeros, float *c,
     profile_notes.fast_paths |= MPSNN_FAST_PATH_GEMV;
     const size_t k = a_.columns.size(), n = b_.columns.size();
     const size_t panels = ceil_div(n, isa_.panel), tasks = gemv_tasks();
+    const float *row = operands.a + a_.rows.offsets[0];
+    const bool is_sparse = skips_zeros && a_.columns.run == k && has_many_zeros(row, k);
     parallel_tasks(tasks, [&](size_t task, float *sums) {
         // Each task lists the terms itself, since sharing a list between cores costs more than making it.
         auto *terms = reinterpret_cast<SparseEntry *>(workspace_[Workspace::Partial]) + task * k;
-        const float *row = operands.a + a_.rows.offsets[0];
-        const size_t count =
-            gemv_ == GemvKind::ByColumns ? 0 : list_terms(row, a_.columns, skips_zeros, terms);
+        const bool lists = gemv_ != GemvKind::ByColumns && (is_sparse || a_.columns.run != k);
+        const size_t count = lists ? list_terms(row, a_.columns, skips_zeros, terms) : k;
         for (size_t panel = panels * task / tasks; panel < panels * (task + 1) / tasks; panel++) {
             const size_t left = panel * isa_.panel;
             const Range columns{left, std::min(n, left + isa_.panel)};
             const size_t width = round_up(columns.size(), isa_.lanes);
-            if (gemv_ == GemvKind::Packed)
-                isa_.gemv(terms, count, operands.packed + left * k, width, width, sums);
-            else if (gemv_ == GemvKind::ByRows)
-                isa_.gemv(terms, count, operands.b + left, static_cast<size_t>(b_.rows.offsets[1]), width,
-                          sums);
+            const bool is_packed = gemv_ == GemvKind::Packed;
+            const float *b = is_packed ? operands.packed + left * k : operands.b + left;
+            const size_t stride = gemv_ == GemvKind::ByRows ? static_cast<size_t>(b_.rows.offsets[1]) : width;
+            if (lists)
+                isa_.sparse_gemv(terms, count, b, stride, width, sums);
+            else if (gemv_ != GemvKind::ByColumns)
+                isa_.gemv(row, k, b, stride, width, sums);
             else
                 for (size_t j = left; j < columns.end; j++)
                     sums[j - left] = isa_.dot(operands.a, operands.b + b_.columns.offsets[j], k);

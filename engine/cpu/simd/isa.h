@@ -143,8 +143,10 @@ struct Isa {
                         size_t columns, float *sums, size_t sums_stride, bool continues,
                         Prefetches &prefetches, const GemmResult *result);
     // sums = a sparse row times `width` columns of b. `width` is whole vectors, and at most one panel.
-    void (*gemv)(const SparseEntry *terms, size_t count, const float *b, size_t stride, size_t width,
-                 float *sums);
+    void (*sparse_gemv)(const SparseEntry *terms, size_t count, const float *b, size_t stride, size_t width,
+                        float *sums);
+    // The same with a term for every row of B.
+    void (*gemv)(const float *terms, size_t count, const float *b, size_t stride, size_t width, float *sums);
     float (*dot)(const float *a, const float *b, size_t count);
     void (*store)(const float *sums, size_t sums_stride, const IndirectMatrix<float> &c,
                   const FusedEpilogue &epilogue);

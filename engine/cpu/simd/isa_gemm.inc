@@ -195,23 +195,31 @@ void gemm_packed(const IndirectMatrix<const float> &a, const float *packed, size
     }
 }
 
-template <size_t vectors = panel_vectors>
-void gemv_as(const SparseEntry *terms, size_t count, const float *b, size_t stride, size_t width,
-             float *sums) {
+template <class Term, size_t vectors = panel_vectors>
+void gemv_as(const Term *terms, size_t count, const float *b, size_t stride, size_t width, float *sums) {
     if constexpr (vectors > 1)
         if (width < vectors * lanes)
-            return gemv_as<vectors - 1>(terms, count, b, stride, width, sums);
+            return gemv_as<Term, vectors - 1>(terms, count, b, stride, width, sums);
     constexpr size_t row = vectors * lanes, ahead = 3072 / row;
+    const auto term_at = [terms](size_t i) -> std::pair<size_t, float> {
+        if constexpr (std::is_same_v<Term, float>)
+            return {i, terms[i]};
+        else
+            return {terms[i].column, terms[i].value};
+    };
+    // The hardware follows rows that are adjacent.
+    const bool prefetches = !std::is_same_v<Term, float> || stride != row;
     Lanes total[vectors] = {};
     for (size_t i = 0; i < count;) {
         Lanes sum[vectors] = {};
         for (const size_t end = std::min(count, i + max_summed_terms); i < end; i++) {
 #pragma GCC unroll 4
-            for (size_t line = 0; line < row; line += 16)
-                __builtin_prefetch(b + terms[std::min(i + ahead, count - 1)].column * stride + line);
+            for (size_t line = 0; prefetches && line < row; line += 16)
+                __builtin_prefetch(b + term_at(std::min(i + ahead, count - 1)).first * stride + line);
+            const auto [column, value] = term_at(i);
 #pragma GCC unroll 4
             for (size_t v = 0; v < vectors; v++)
-                sum[v] += terms[i].value * vector_at(b + terms[i].column * stride + v * lanes);
+                sum[v] += value * vector_at(b + column * stride + v * lanes);
         }
         for (size_t v = 0; v < vectors; v++)
             total[v] += sum[v];
@@ -220,7 +228,8 @@ void gemv_as(const SparseEntry *terms, size_t count, const float *b, size_t stri
         store_vector(sums + v * lanes, total[v]);
 }
 
-constexpr auto gemv = gemv_as<>;
+constexpr auto gemv = gemv_as<float>;
+constexpr auto sparse_gemv = gemv_as<SparseEntry>;
 
 float dot(const float *a, const float *b, size_t count) {
     if (count > max_summed_terms * lanes) {

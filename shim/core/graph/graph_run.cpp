@@ -7,7 +7,7 @@ using namespace core;
 
 namespace {
 
-// The work may use the caller's memory, so the wait has a deadline, which Ctrl-C does not end.
+// While the work uses the caller's memory, the wait has a deadline, since Ctrl-C does not end such a wait.
 constexpr double longest_run_seconds = 1e8;
 
 bool overlap(const mpsnn_array &a, const mpsnn_array &b) {
@@ -53,7 +53,7 @@ public:
         try {
             const Graph::Outputs outputs = graph_.encode(std::move(operands));
             const std::vector<Ref<Batch>> copied = list_copied(outputs, *commands);
-            commands->commit_and_wait(longest_run_seconds);
+            commands->commit_and_wait(shares_memory_ ? longest_run_seconds : -1);
             for (size_t i = 0; i < copied.size(); i++)
                 if (const Array &array = arrays_[source_count_ + i]; copied[i])
                     copied[i]->read(static_cast<std::byte *>(array.bytes), array.type.layout,
@@ -90,7 +90,7 @@ private:
     }
 
     // A whole batch in the caller's memory, or null if the device cannot work there.
-    Ref<Image> share(const Array &array) const {
+    Ref<Image> share(const Array &array) {
         const mpsnn_array_type &type = array.type;
         const mpsnn_size &size = type.shape.size;
         const bool is_channels_last = type.layout == MPSNN_DATA_LAYOUT_HEIGHT_X_WIDTH_X_FEATURE_CHANNELS ||
@@ -99,6 +99,7 @@ private:
             !is_channels_last ||
             reinterpret_cast<uintptr_t>(array.bytes) % mpsnn_element_bytes(type.shape.format))
             return nullptr;
+        shares_memory_ = true;
         void *buffer = nullptr;
         check(backend().buffer_wrap(graph_.device->for_mps(), array.bytes, array.length, nullptr, nullptr,
                                     &buffer, nullptr));
@@ -109,7 +110,7 @@ private:
                                        nullptr);
     }
 
-    void add_source(const Array &array, Images &sources) const {
+    void add_source(const Array &array, Images &sources) {
         if (Ref<Image> shared = share(array))
             return sources.emplace_back(std::move(shared))->storage->written_by_cpu();
         const Ref<Batch> batch = create_image_batch(graph_.device, array.view());
@@ -164,7 +165,7 @@ private:
     Graph &graph_;
     const size_t source_count_;
     std::vector<Array> arrays_; // the sources, and then the results
-    bool is_whole_ = false;
+    bool is_whole_ = false, shares_memory_ = false;
 };
 
 } // namespace
