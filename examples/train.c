@@ -50,7 +50,7 @@ static mpsnn_filter_node dense(mpsnn_kernel optimizer, mpsnn_image_node source, 
     mpsnn_filter_node node;
     check(mpsnn_trainer_create(&training, &trainer));
     check(mpsnn_data_source_create(&weights, NULL, &data_source));
-    check(mpsnn_data_source_train(data_source, trainer, 1));
+    check(mpsnn_data_source_train(data_source, trainer, 1)); /* a batch normalization would take 3 */
     check(mpsnn_convolution_node_create(MPSNN_CONVOLUTION_FULLY_CONNECTED, source, data_source, NULL, &node));
     check(mpsnn_release(data_source));
     check(mpsnn_release(trainer));

@@ -78,16 +78,20 @@ def _split(entries: list[Any], size: int) -> list[list[Any]]:
 
 def _given_results(where: str, out: Any, types: list[_ResultType]) -> list[Any]:
     """Return the fields of an mpsnn_array for each array that is to receive a result."""
-    wanted = []
     if not isinstance(out, list | tuple) or len(out) != len(types):
-        raise wrong_type(where, "out", out, f"a list of {len(types)} arrays, one for each result")
-    for i, each in enumerate(out):
-        is_writable = isinstance(each, np.ndarray) and each.flags.writeable
-        if not is_writable or array_type(each.shape, each.strides, each.dtype)[0] is None:
-            shape, dtype, _ = types[i]
-            raise wrong_type(where, f"out[{i}]", each, f"a writable {dtype} array of {shape}, without gaps")
-        wanted.append(c_array(where, "out", np.asarray(each)))
-    return wanted
+        raise wrong_type(where, "out", out, f"a list with an array for each result, here {len(types)}: write out=[…]")
+    for i, (each, (shape, dtype, _)) in enumerate(zip(out, types, strict=True)):
+        if not isinstance(each, np.ndarray):
+            raise wrong_type(where, f"out[{i}]", each, "an array")
+        if (each.shape, each.dtype) != (shape, dtype):
+            raise MPSValueError(
+                f"{where}: out[{i}] is {each.dtype} of {each.shape}; it must be {dtype} of {shape}"
+                + ", unless you change the graph's format" * (each.dtype != dtype)
+            )
+        if not each.flags.writeable or array_type(shape, each.strides, dtype)[0] is None:
+            fault = "has gaps" if each.flags.writeable else "is read-only"
+            raise MPSValueError(f"{where}: out[{i}] {fault}; it must be writable, and dense as NHWC or as NCHW")
+    return [c_array(where, "out", np.asarray(each)) for each in out]
 
 
 class Encodes(NativeObject):
@@ -218,13 +222,15 @@ class Encodes(NativeObject):
     def run(self, *sources: Array, out: Sequence[Array] | None = None) -> Any:
         """Run the graph on an NHWC array for each input, and wait. This is an addition to Apple's API.
 
-        Returns an array for the result, or a tuple if there are intermediate images too. `out` may give those arrays.
-        On the engine's CPU nothing is copied. An NCHW array may be given as the view `x.transpose(0, 2, 3, 1)`.
+        The arrays follow `source_image_handles`. Returns an array for the result, or a tuple if there are intermediate
+        images too. `out` may give those arrays. An NCHW array may be given as the view `x.transpose(0, 2, 3, 1)`.
         """
         where = "MPSNNGraph.run"
         given, kinds = [], []
         for each in sources:
-            given.append(fields := c_array(where, "a source", each))
+            if type(each) is not np.ndarray and isinstance(each, list | tuple | dict):
+                raise wrong_type(where, f"sources[{len(given)}]", each, "an array: write run(a, b), with no list")
+            given.append(fields := c_array(where, f"sources[{len(given)}]" if given else "sources[0]", each))
             kinds.append(fields[0])
         known = self._result_types.get(key := tuple(kinds))
         results: Any = []
@@ -234,7 +240,10 @@ class Encodes(NativeObject):
                 results.append(values := np.empty(shape, dtype))
                 wanted.append((kind, ffi.from_buffer(values), values.nbytes))
         else:
-            results, wanted = out, _given_results(where, out, known or self._find_result_types(key))
+            try:
+                results, wanted = out, _given_results(where, out, known or self._find_result_types(key))
+            except MPSValueError:  # the format may have changed since the last run
+                results, wanted = out, _given_results(where, out, self._find_result_types(key))
         if self._async_failure:
             self._collect_async_failure()
         status = lib.mpsnn_graph_run(self._handle, given, len(given), wanted, len(wanted))
@@ -247,6 +256,10 @@ class Encodes(NativeObject):
         return results[0] if len(results) == 1 else tuple(results)
 
     def _find_result_types(self, sources: tuple[Any, ...]) -> list[_ResultType]:
+        if self._user_handles["source_state_handles"]:
+            raise MPSValueError("MPSNNGraph.run: the graph takes labels or other states; give them to encode_batch()")
+        if len(sources) != (inputs := len(self._user_handles["source_image_handles"])):
+            raise MPSValueError(f"MPSNNGraph.run: sources has {len(sources)} arrays; the graph takes {inputs}")
         count = self._returns + len(self._user_handles["intermediate_image_handles"])
         shapes = ffi.new("mpsnn_image_shape[]", count)
         given = [each.shape for each in sources]

@@ -32,7 +32,7 @@ _VERSION = 1
 _NOT_COPIED = frozenset(
     {"_reference", "_handle", "_origins", "_forward_node", "_is_adopted", "_output_attributes", "_bridge"}
     | {"_padding_hook", "_callback_hook", "_allocator_hook"}
-    | {"_keep_alive", "_origin", "_updates_on_cpu", "_loaded_at", "_queue", "_async_failure"}
+    | {"_keep_alive", "_origin", "_updates_on_cpu", "_loaded_at", "_queue", "_async_failure", "_result_types"}
 )
 _NOTHING: dict[str, Any] = {}  # one object, which a pickle holds once
 _CONTEXTS = {

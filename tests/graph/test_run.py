@@ -1,5 +1,8 @@
 """MPSNNGraph.run(), which goes from arrays to arrays in one call."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from graph_runs import image, times
@@ -39,6 +42,7 @@ def test_each_call_has_its_own_results_and_follows_the_shape_and_the_format(devi
     for x, y in zip(inputs, [*map(graph.run, inputs)], strict=True):
         assert_close(y, 3 * x)
     graph.format = mps.MPSImageFeatureChannelFormat.FLOAT16
+    assert_close(graph.run(inputs[1], out=[np.empty(inputs[1].shape, "f2")]), 3 * inputs[1], 2e-3)
     half = graph.run(inputs[0])
     assert half.dtype == np.float16
     assert_close(half, 3 * inputs[0], 2e-3)
@@ -67,6 +71,12 @@ def test_a_run_sees_the_weights_of_a_step_on_another_queue(device):
     assert_close(graph.run(x).item(), 0.75, 1e-4)
 
 
+def test_a_graph_that_has_run_can_be_copied_and_pickled(device):
+    graph, x = graph_of(device, times(image(), 3)), np.ones((1, 1, 1, 1), "f")
+    graph.run(x)
+    assert [each.run(x).item() for each in (copy.deepcopy(graph), pickle.loads(pickle.dumps(graph)))] == [3, 3]
+
+
 def test_bad_arrays_are_refused_and_the_graph_stays_usable(device):
     graph, x = graph_of(device, mps.MPSNNAdditionNode(image("a"), image("b"))), np.ones((2, 3, 4, 5), "f")
     frozen = np.broadcast_to(x.copy(), x.shape)
@@ -76,14 +86,15 @@ def test_bad_arrays_are_refused_and_the_graph_stays_usable(device):
         (TypeError, "float64", [x, x.astype(float)], None),
         (ValueError, "(batch, height, width, channels)", [x, x[0]], None),
         (ValueError, "first source's 2", [x, x[:1]], None),
-        (TypeError, "a list of 1 arrays", [x, x], x.copy()),
-        (TypeError, "out[0]", [x, x], [frozen]),
-        (TypeError, "without gaps", [x, x], [LAYOUTS["with gaps"](x)]),
-        (ValueError, "results[0]", [x, x], [x.astype("f2")]),
+        (TypeError, "write run(a, b)", [[x, x]], None),
+        (TypeError, "write out=[", [x, x], x.copy()),
+        (ValueError, "out[0] is read-only", [x, x], [frozen]),
+        (ValueError, "out[0] has gaps", [x, x], [LAYOUTS["with gaps"](x)]),
+        (ValueError, "float32 of (2, 3, 4, 5), unless you change the graph's format", [x, x], [x.astype("f2")]),
         (ValueError, "overlaps", [x, x], [x]),
     ]:
         with refused(kind, "MPSNNGraph", words):
             graph.run(*sources, out=out)
     assert_close(graph.run(x, frozen), 2 * np.ones(x.shape))
     with refused(ValueError, "MPSNNGraph.run", "takes labels"):
-        trainer_of(device, times(image(), 2)).run(x)
+        trainer_of(device, times(image(), 2)).run(x, x)

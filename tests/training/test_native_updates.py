@@ -79,6 +79,8 @@ def test_a_c_program_trains_without_a_callback_and_reads_its_weights(device):
         check(lib.mpsnn_set_real(o.optimizer, lib.MPSNN_PROPERTY_LEARNING_RATE, 0.1))
         check(lib.mpsnn_set_real(o.trainer, lib.MPSNN_PROPERTY_WEIGHT_DECAY, 0.5))
         check(lib.mpsnn_data_source_train(source, o.trainer, 1))
+        with pytest.raises(mps.MPSStateError, match="a trainer for each layer"):
+            check(lib.mpsnn_data_source_train(o.make("data_source_create", weights, NULL), o.trainer, 1))
         node = capi.from_handle(o.make("convolution_node_create", lib.MPSNN_CONVOLUTION_PLAIN, o.input, source, NULL))
         graph = trainer_of(device, node)
         for _ in range(2):

@@ -153,7 +153,7 @@ bool Graph::set(mpsnn_property property, const Value &value) {
 void Graph::require_idle() const {
     require_state(!is_in_use_,
                   "the graph is being encoded or reloaded, by another thread or by the call that led "
-                  "to this callback; wait until that returns");
+                  "to this callback; wait until that returns, or give each thread a copy of the graph");
 }
 
 void Graph::reload_backend(const GraphIR::LayerWeights &layers) {

@@ -9,7 +9,8 @@ namespace {
 
 void require_batches(size_t given, size_t wanted, size_t batch, bool may_be_empty, const char *name) {
     require(given == wanted * batch || (may_be_empty && given == 0), name, " has ", given,
-            " in all; the graph takes ", wanted, wanted == 1 ? " batch" : " batches", " of ", batch);
+            " in all; the graph takes ", wanted, wanted == 1 ? " batch" : " batches", " of ", batch,
+            given == wanted ? ", or an mpsnn_batch for each if has_batches is 1" : "");
 }
 
 void require_counts(const GraphIR &ir, const mpsnn_graph_arguments &a) {

@@ -124,7 +124,8 @@ private:
         const mpsnn_image_shape &given = arrays_[source_count_ + index].type.shape;
         if (!(given.size == shape.size) || given.format != shape.format)
             fail(MPSNN_ERROR_VALUE, "results[", index, "] is ", describe(given.size, given.format),
-                 "; it must be ", describe(shape.size, shape.format));
+                 "; it must be ", describe(shape.size, shape.format),
+                 ", as width x height x channels in the graph's format");
     }
 
     Images supply(size_t index, const mpsnn_image_shape &shape, bool has_default_allocator) {

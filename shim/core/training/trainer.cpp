@@ -204,11 +204,15 @@ mpsnn_status mpsnn_data_source_train(mpsnn_data_source handle, mpsnn_kernel trai
         const auto source = find<DataSource>(handle, "source");
         const auto trainer = find<Trainer>(trainer_handle, "trainer");
         require_bits(pairs, source->is_normalization ? 3 : 1, "pairs");
+        require_state(!trainer->sole_source || trainer->sole_source == handle,
+                      "the trainer already has another layer's moments; make a trainer for each layer, all "
+                      "from one optimizer");
         if (!source->has_load_callback() && !source->is_shared())
             share_stored_values(*source, trainer->device);
         for (uint32_t pair = 0; pair < 2; pair++)
             if (pairs >> pair & 1)
                 trained_values(*source, pair, *trainer->device);
+        trainer->sole_source = source->has_load_callback() ? 0 : handle;
         source->trainer = trainer;
         source->trained_pairs = pairs;
     });

@@ -24,6 +24,9 @@ public:
     // Whether a step is just the optimizer's own encode.
     bool is_plain() const { return weight_decay_ == 0 && !is_collecting(); }
 
+    // The source with values of its own that this trains, if any. A second would share its moments.
+    mpsnn_handle sole_source = 0;
+
 private:
     bool is_collecting() const { return !totals_.empty() || !averages_.empty(); }
     void average(CommandBuffer &commands, const Terms &statistics, const Terms &running, uint64_t samples);
