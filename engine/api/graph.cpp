@@ -7,8 +7,17 @@
 namespace engine {
 namespace {
 
-// The plan cache fits training, evaluation and a short last batch of each. Every program holds an arena.
-constexpr size_t max_cached_programs = 4;
+// The cache always fits training, evaluation and a short last batch of each, and more if they are small.
+constexpr size_t min_cached_programs = 4, max_cached_programs = 64, cache_bytes = size_t{256} << 20;
+
+// Drops the least recently used programs, to make room for one more.
+void evict(std::vector<std::shared_ptr<Program>> &programs) {
+    size_t kept = 0;
+    for (size_t bytes = 0; kept < std::min(programs.size(), max_cached_programs - 1); kept++)
+        if (bytes += programs[kept]->held_bytes(); bytes > cache_bytes && kept >= min_cached_programs - 1)
+            break;
+    programs.resize(kept);
+}
 
 } // namespace
 
@@ -30,8 +39,7 @@ std::shared_ptr<Program> Graph::program_for(const mpsnn_graph_encoding &encoding
     auto found = std::find_if(programs_.begin(), programs_.end(),
                               [&](const auto &program) { return program->plan().matches(encoding); });
     if (found == programs_.end()) {
-        if (programs_.size() == max_cached_programs)
-            programs_.pop_back();
+        evict(programs_);
         const auto make = [&] {
             return device->make_program(ir_,
                                         Plan(*ir_, encoding.batch_size, encoding.shapes, encoding.geometries),

@@ -14,6 +14,7 @@
 #include <stdexcept>
 #include <string>
 #include <thread>
+#include <utility>
 #if defined(__APPLE__)
 #include <sys/sysctl.h>
 #endif
@@ -100,12 +101,12 @@ public:
         task_ = task;
         context_ = context;
         unfinished_.store(count, std::memory_order_relaxed);
-        for (size_t thread = 0; thread < threads_; thread++)
-            task_ranges_[thread].range.store((count * thread / threads_) << 32 |
-                                                 count * (thread + 1) / threads_,
+        const size_t team = std::min(count, threads_);
+        for (size_t thread = team; thread-- > 0;)
+            task_ranges_[thread].range.store((count * thread / team) << 32 | count * (thread + 1) / team,
                                              std::memory_order_release);
         start_round();
-        work(0);
+        work(0, team);
         while (!spin([&] { return unfinished_ == 0; })) {
         }
     }
@@ -122,6 +123,8 @@ public:
 private:
     struct alignas(128) TaskRange {
         std::atomic<uint64_t> range{0}; // the next task in the high 32 bits, and the end in the low 32
+
+        static uint64_t size(uint64_t range) { return (range & UINT32_MAX) - (range >> 32); }
     };
 
     void start_round() {
@@ -133,12 +136,13 @@ private:
         }
     }
 
-    void work(size_t thread) {
+    // Runs the thread's own tasks, and then steals from the next `ranges - 1` threads.
+    void work(size_t thread, size_t ranges) {
         float *scratch = scratch_.floats() + thread * scratch_floats;
         size_t finished = 0;
-        for (size_t step = 0; step < threads_; step++) {
+        for (size_t step = 0; step < ranges; step++) {
             auto &range = task_ranges_[(thread + step) % threads_].range;
-            for (uint64_t seen = range; seen >> 32 < (seen & UINT32_MAX); seen = range) {
+            for (uint64_t seen = range; TaskRange::size(seen) > 0; seen = range) {
                 const bool own = step == 0;
                 if (!range.compare_exchange_weak(seen, own ? seen + (uint64_t{1} << 32) : seen - 1))
                     continue;
@@ -153,27 +157,30 @@ private:
     [[noreturn]] void serve(size_t thread) {
         const FloatMode mode;
         own_index = thread;
-        for (;;) {
-            const uint64_t seen = round_;
-            work(thread);
-            await_round(seen);
-        }
+        // Tasks that come one to a thread are not worth a look at every other thread's range.
+        for (;;)
+            work(thread, await_tasks(task_ranges_[thread]) > 1 ? threads_ : 1);
     }
 
-    void await_round(uint64_t seen) {
-        const auto has_begun = [&] { return round_ != seen; };
-        for (const auto until = Clock::now() + spin_time; !spin(has_begun);) {
+    // Returns the number of tasks that have come. A loop that leaves this thread out still keeps it awake.
+    uint64_t await_tasks(const TaskRange &own) {
+        uint64_t tasks = 0, seen = round_;
+        const auto has_tasks = [&] { return (tasks = TaskRange::size(own.range)) > 0; };
+        for (auto until = Clock::now() + spin_time; !spin(has_tasks);) {
             const auto now = Clock::now();
             if (delayed_call_ && now >= due_.load())
                 if (const auto call = delayed_call_.exchange(nullptr))
                     call();
-            if (now >= until && !delayed_call_) {
+            if (const uint64_t round = round_; std::exchange(seen, round) != round)
+                until = now + spin_time;
+            else if (now >= until && !delayed_call_) {
                 std::unique_lock lock(mutex_);
                 sleepers_++;
-                wake_.wait(lock, has_begun);
+                wake_.wait(lock, [&] { return round_ != seen; });
                 sleepers_--;
             }
         }
+        return tasks;
     }
 
     const size_t threads_;
@@ -181,9 +188,9 @@ private:
     Memory scratch_;
     bool has_threads_ = false;
     // To avoid false sharing, what idle threads read and what busy threads write are on separate cache lines.
-    alignas(128) std::atomic<uint64_t> round_{0};
-    Task task_ = nullptr;
+    alignas(128) Task task_ = nullptr;
     const void *context_ = nullptr;
+    alignas(128) std::atomic<uint64_t> round_{0};
     std::atomic<void (*)()> delayed_call_{nullptr};
     std::atomic<Clock::time_point> due_{Clock::time_point()};
     std::atomic<size_t> sleepers_{0};

@@ -28,9 +28,7 @@ using Tensor = BasicTensor<TensorPointer>;
 struct SavedForBackward {
     std::vector<StateParts> states;
     std::vector<double> means, variances; // a normalization's, indexed by state and channel
-    // A normalization's forward affine terms, and the format of its result.
-    std::shared_ptr<Memory> terms;
-    uint32_t format = 0;
+    std::shared_ptr<Memory> terms;        // a normalization's forward affine terms
 };
 
 // Everything that a family needs to build the kernel for one step.
@@ -46,6 +44,7 @@ public:
     Program(std::shared_ptr<GraphIR> ir, Plan plan, WorkspaceMode mode);
     void compute(size_t step, const RunArgs &run) override;
     size_t per_run_floats() const override { return workspace_.reserved(); }
+    size_t held_bytes() const override { return engine::Program::held_bytes() + workspace_.bytes(); }
 
 private:
     Workspace workspace_;

@@ -32,6 +32,12 @@ public:
         return guard;
     }
     size_t reserved() const { return std::accumulate(floats_.begin(), floats_.end(), size_t{0}); }
+    size_t bytes() const {
+        size_t sum = 0;
+        for (const auto &block : blocks_)
+            sum += block ? block->length() : 0;
+        return sum;
+    }
     float *operator[](Region region) const { return blocks_[region]->floats(); }
 
 private:

@@ -14,7 +14,6 @@ using Tensor = BasicTensor<float *>;
 // What a forward normalization saves for its gradient and for its next run.
 struct SavedForBackward {
     std::shared_ptr<Memory> moments, terms; // for each set of pixels
-    uint32_t format = 0;                    // the format to which the forward result was rounded
 };
 
 struct OpContext : BasicOpContext<float *> {

@@ -28,6 +28,14 @@ MPSNN_HOST_DEVICE inline float clamp(float x, float low, float high) {
 MPSNN_HOST_DEVICE inline float rectify(float x, float slope) {
     return x < 0 ? (slope == 0 ? 0.0f : slope * x) : x;
 }
+// A ReLU or a ReLUN, such as ReLU6, which kernels can apply as they store. A plain ReLU's ceiling is
+// infinite.
+inline bool is_rectifier(const mpsnn_neuron &neuron) {
+    return neuron.type == MPSNN_NEURON_RELU || neuron.type == MPSNN_NEURON_RELUN;
+}
+inline float ceiling_of(const mpsnn_neuron &neuron) {
+    return neuron.type == MPSNN_NEURON_RELUN ? neuron.b : INFINITY;
+}
 // A base of -1 stands for e.
 MPSNN_HOST_DEVICE inline float log_of_base(float base) { return base == -1 ? 1.0f : std::log(base); }
 

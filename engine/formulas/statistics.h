@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formulas/range.h"
+#include "formulas/storage.h"
 
 #include <cmath>
 
@@ -30,9 +31,22 @@ MPSNN_HOST_DEVICE inline float estimated_mean(const float *channel, size_t pixel
     return static_cast<float>(total / samples);
 }
 
-// A ReLU after a normalization passes no gradient below this input. Half precision rounds the smallest
-// negative numbers to zero, and zero does pass the gradient.
-inline float relu_threshold(uint32_t format) { return format == MPSNN_FORMAT_FLOAT16 ? -0x1p-25f : 0; }
+// The results of a normalization, before they are rounded, at which the ReLU after it passes a gradient.
+struct ReluRange {
+    float lowest = 0, highest = 0;
+
+    // Half precision rounds the smallest negative numbers to zero, and zero does pass the gradient.
+    static ReluRange of(uint32_t format, float ceiling) {
+        const float lowest = format == MPSNN_FORMAT_FLOAT16 ? -0x1p-25f : 0;
+        if (ceiling == INFINITY)
+            return {lowest, INFINITY};
+        float passes = 0; // a bisection finds the last value that rounds to less than the ceiling
+        for (float fails = 2 * ceiling, middle = ceiling; middle != passes && middle != fails;
+             middle = passes + (fails - passes) / 2)
+            (stored_as(format, middle) < ceiling ? passes : fails) = middle;
+        return {lowest, passes};
+    }
+};
 
 // The statistics of a range of channels over one set of pixels. Every array is indexed from channel 0.
 struct Statistics {

@@ -78,4 +78,11 @@ void LayerWeights::update(uint32_t update_kind, const float *first, const float 
     version++;
 }
 
+std::shared_ptr<PrepackedMatrix> PrepackedCopies::get(const Layout &layout, size_t floats) {
+    std::shared_ptr<PrepackedMatrix> copy = copies_[layout].lock();
+    if (!copy)
+        copies_[layout] = copy = std::make_shared<PrepackedMatrix>(PrepackedMatrix{make_floats(floats)});
+    return copy;
+}
+
 } // namespace engine

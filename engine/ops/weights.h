@@ -3,7 +3,35 @@
 
 #include "base/memory.h"
 
+#include <map>
+#include <optional>
+#include <tuple>
+
 namespace engine {
+
+// A copy of weights in a kernel's own layout, which is kept until they change.
+struct PrepackedMatrix {
+    std::shared_ptr<Memory> memory;
+    uint64_t version = 0;
+    std::optional<bool> is_finite{}; // known only to a GEMV, which may then skip the zeros of its row
+};
+
+// A layer's prepacked copies, which all the plans that need one layout share.
+class PrepackedCopies {
+public:
+    enum Algorithm { Forward, BackwardData, Winograd };
+    // The algorithm, whether the weights are transposed, and a number that the algorithm chooses.
+    using Layout = std::tuple<Algorithm, bool, size_t>;
+
+    PrepackedCopies() = default;
+    PrepackedCopies(const PrepackedCopies &) {} // a copy of the layer counts its own versions
+    PrepackedCopies &operator=(const PrepackedCopies &) { return copies_.clear(), *this; }
+
+    std::shared_ptr<PrepackedMatrix> get(const Layout &layout, size_t floats);
+
+private:
+    std::map<Layout, std::weak_ptr<PrepackedMatrix>> copies_;
+};
 
 // A normalization keeps gamma in `weights` and beta in `biases`. A copy shares the values, but not `version`.
 struct LayerWeights {
@@ -25,6 +53,7 @@ struct LayerWeights {
     bool has_signs = false;                  // binary weights 0 and 1 are stored as -1 and 1
     std::shared_ptr<Memory> weights, biases; // `biases` may be null
     uint64_t version = 1;                    // rises when the weights change, to invalidate prepacked copies
+    mutable PrepackedCopies prepacked;
 
     std::shared_ptr<Memory> mean, variance; // only a normalization uses these four members
     size_t groups = 0;

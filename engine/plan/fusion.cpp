@@ -1,6 +1,8 @@
 // Dead-code elimination and operator fusion on the graph IR.
 #include "plan/fusion.h"
 
+#include "formulas/neuron.h"
+
 #include <cmath>
 
 namespace engine {
@@ -13,12 +15,16 @@ bool may_skip_rounding(const Op &op) {
            !(op.padding & MPSNN_PADDING_CUSTOM);
 }
 
-bool is_relu(const mpsnn_neuron &neuron) { return neuron.type == MPSNN_NEURON_RELU; }
-
-// A ReLU without a negative slope commutes with rounding.
-bool is_plain_relu(const Op &op) {
-    return op.family == MPSNN_FAMILY_NEURON && is_relu(op.parameters.neuron) && op.parameters.neuron.a == 0;
+// A ReLU without a negative slope commutes with rounding. The ceiling is one that half precision can hold.
+bool is_clamp(const Op &op) {
+    if (op.family != MPSNN_FAMILY_NEURON)
+        return false;
+    const mpsnn_neuron &neuron = op.parameters.neuron;
+    return neuron.a == 0 && (neuron.type == MPSNN_NEURON_RELU || (neuron.type == MPSNN_NEURON_RELUN &&
+                                                                  neuron.b >= 0x1p-14f && neuron.b <= 65504));
 }
+
+bool is_plain_relu(const Op &op) { return is_clamp(op) && op.parameters.neuron.type == MPSNN_NEURON_RELU; }
 
 // Only fuse_neuron() changes a result. The other fusions keep every rounding, and save passes over memory.
 class Fusion {
@@ -142,12 +148,12 @@ private:
             return;
         const bool has_addend = producer->addend != none;
         if (op.uses_stored_statistics() && !op.exports_state && !state_readers_[step.op] && !has_addend &&
-            producer->normalization == none && (!step.neuron || is_relu(*step.neuron))) {
+            producer->normalization == none && (!step.neuron || is_rectifier(*step.neuron))) {
             producer->normalization = step.op;
             producer->neuron = step.neuron;
         } else if (sums && !has_addend)
             producer->addend = step.sources[1 - fused_operand];
-        else if (is_plain_relu(op))
+        else if (is_clamp(op))
             producer->neuron = op.parameters.neuron;
         else
             return;
@@ -163,21 +169,22 @@ private:
             return;
         const uint32_t between = ir_.ops[op.forward].result;
         Step *relu_gradient = fusable_producer(step.sources[0]), *forward = fusable_producer(between, 2);
-        if (!relu_gradient || !forward || forward->op != op.forward ||
-            !is_plain_relu(op_of(*relu_gradient)) || !op_of(*relu_gradient).is_gradient ||
-            relu_gradient->sources[1] != between || relu_gradient->sources[0] == between ||
+        if (!relu_gradient || !forward || forward->op != op.forward || !is_clamp(op_of(*relu_gradient)) ||
+            !op_of(*relu_gradient).is_gradient || relu_gradient->sources[1] != between ||
+            relu_gradient->sources[0] == between ||
             !have_one_format(relu_gradient->result, relu_gradient->sources[0]))
             return;
         // The normalization's result has two readers. The one that is not the ReLU's gradient must be the
         // ReLU.
         const uint32_t relu = readers_[between][readers_[between][0] == relu_gradient->op];
-        if (relu == none || !is_plain_relu(ir_.ops[relu]) || ir_.ops[relu].is_gradient ||
+        if (relu == none || !is_clamp(ir_.ops[relu]) || ir_.ops[relu].is_gradient ||
             !have_one_format(between, ir_.ops[relu].result))
             return;
         forward->neuron = ir_.ops[relu].parameters.neuron;
         absorb(*forward, steps_[producers_[ir_.ops[relu].result]]);
         step.sources[0] = relu_gradient->sources[0];
-        step.fuses_relu_gradient = true;
+        step.relu_gradient =
+            ReluRange::of(shapes_[between].format, ceiling_of(op_of(*relu_gradient).parameters.neuron));
         relu_gradient->op = none;
     }
 

@@ -1,6 +1,7 @@
 // A step is an operation plus those that are fused into it. choose_steps() drops unused operations and fuses.
 #pragma once
 
+#include "formulas/statistics.h"
 #include "plan/ir.h"
 
 #include <optional>
@@ -19,7 +20,7 @@ struct Step {
     // The neuron is applied before the result is rounded. A normalization may have one too.
     std::optional<mpsnn_neuron> neuron{};
     // A normalization's gradient first applies the next ReLU's gradient, and recomputes that ReLU's input.
-    bool fuses_relu_gradient = false;
+    std::optional<ReluRange> relu_gradient{};
     // A pooling applies the preceding ReLU itself, and a pooling gradient applies that ReLU's gradient.
     bool fuses_source_relu = false;
 

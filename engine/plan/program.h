@@ -66,6 +66,8 @@ public:
     // Runs the single step of a PerRun program on the tensors at these addresses.
     void compute_at(const std::vector<float *> &pointers, const RunArgs &run);
     virtual size_t per_run_floats() const { return 0; }
+    // The size of the arena and of any workspace, for an Owned program.
+    virtual size_t held_bytes() const { return arena_->length(); }
 
 protected:
     Program(std::shared_ptr<GraphIR> ir, Plan plan, WorkspaceMode mode);

@@ -95,6 +95,11 @@ def test_a_batch_gives_the_same_however_its_images_lie(device, rng):
     np.testing.assert_array_equal(batch.numpy(), x)  # a neuron works in place only in the graph's own memory
 
 
+# Half precision cannot hold 0.7.
+RECTIFIERS = {"relu": mps.MPSCNNNeuronReLUNode, "clipped": lambda image: mps.MPSCNNNeuronReLUNNode(image, 0, 0.7)}
+each_rectifier = pytest.mark.parametrize("rectifier", RECTIFIERS)
+
+
 def fused_and_apart(device, results, between, arrays, format):
     """Checks that exporting the intermediate images, which prevents fusion, changes no result.
 
@@ -117,7 +122,8 @@ def fused_and_apart(device, results, between, arrays, format):
     [((2, 12, 12, 35), 3, False), ((2, 9, 7, 19), 2, False), ((1, 1, 2, 300), 1, False), ((2, 6, 5, 21), 3, True)],
 )
 @pytest.mark.parametrize("shortcut_is_first", [False, True])
-def test_a_residual_block_is_one_step(device, rng, format, shape, kernel, depthwise, shortcut_is_first):
+@each_rectifier
+def test_a_residual_block_is_one_step(device, rng, format, rectifier, shape, kernel, depthwise, shortcut_is_first):
     channels, x = shape[3], mps.MPSNNImageNode("x")
     layer = Layer(normal(rng, channels, kernel, kernel, 1 if depthwise else channels) / 8, normal(rng, channels))
     if depthwise:
@@ -125,7 +131,7 @@ def test_a_residual_block_is_one_step(device, rng, format, shape, kernel, depthw
     between = [mps.MPSCNNConvolutionNode(x, layer).result_image]
     between.append(BatchNorm(rng, channels).node(between[-1]).result_image)
     between.append(mps.MPSNNAdditionNode([x, between[-1]][:: 1 if shortcut_is_first else -1]).result_image)
-    result = mps.MPSCNNNeuronReLUNode(between[-1]).result_image
+    result = RECTIFIERS[rectifier](between[-1]).result_image
     assert fused_and_apart(device, [result], between, {"x": normal(rng, *shape)}, format) == 3
 
 
@@ -143,12 +149,15 @@ def test_any_other_sum_stays_a_step(device, rng, settings):
 @needs_engine
 @each_format
 @pytest.mark.parametrize(("kind", "channels"), [(BatchNorm, 37), (BatchNorm, 131), (GroupNorm, 24)])
-def test_a_relu_and_its_gradient_join_a_normalization(device, rng, format, kind, channels):
+@each_rectifier
+def test_a_relu_and_its_gradient_join_a_normalization(device, rng, format, rectifier, kind, channels):
     source, arrays = kind(rng, channels), {name: normal(rng, 3, 9, 11, channels) for name in ("x", "dy")}
     # At exactly 0 the ReLU's derivative is 1, also where half precision rounds a value to 0.
     source.values["gamma"][:3], source.values["beta"][:3] = (0, 1e-8, 1e-7), 0
+    # At exactly the ceiling it is 0, also where a value is rounded up to the ceiling.
+    source.values["gamma"][3:6], source.values["beta"][3:6] = (0, 1e-7, 5e-4), 0.7
     normalization = source.node(mps.MPSNNImageNode("x"))
-    relu = mps.MPSCNNNeuronReLUNode(normalization.result_image)
+    relu = RECTIFIERS[rectifier](normalization.result_image)
     gate = relu.gradient_filter(mps.MPSCNNNeuronLinearNode(mps.MPSNNImageNode("dy")).result_image).result_image
     results = [relu.result_image, normalization.gradient_filter(gate).result_image]
     assert fused_and_apart(device, results, [normalization.result_image, gate], arrays, format) == 2

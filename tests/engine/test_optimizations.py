@@ -167,10 +167,9 @@ def kernel_runner(device):
     return encode
 
 
-@pytest.fixture(params=[graph_runner, kernel_runner], ids=["graph", "kernel"])
-def plans_for(request, device):
-    """A function that runs one convolution on each of some shapes, and returns how many plans each run made."""
-    runner = request.param(device)
+def planner(device, make_runner):
+    """A function that runs one network on each of some shapes, and returns how many plans each run made."""
+    runner = make_runner(device)
 
     def plans(shape):
         return sum(entry.plans for entry in profile_of(device, lambda: runner(np.ones((*shape, 2), "f"))))
@@ -182,14 +181,55 @@ def plans_for(request, device):
 SHAPES = [(2, 5, 5), (3, 5, 5), (2, 6, 5), (2, 5, 6)]
 
 
-def test_each_of_four_shapes_is_planned_once(plans_for):
-    assert plans_for(*SHAPES * 3) == [1] * 4 + [0] * 8
+@pytest.mark.parametrize("runner", [graph_runner, kernel_runner])
+def test_each_of_four_shapes_is_planned_once(device, runner):
+    assert planner(device, runner)(*SHAPES * 3) == [1] * 4 + [0] * 8
 
 
-def test_a_fifth_shape_evicts_the_least_recently_used_plan(plans_for):
-    first, second, third, fourth = SHAPES
-    plans_for(first, second, third, fourth, first)
-    assert plans_for((1, 1, 1), first, third, fourth, second) == [1, 0, 0, 0, 1]
+@pytest.mark.parametrize(("runner", "capacity"), [(graph_runner, 64), (kernel_runner, 4)])
+def test_a_full_cache_evicts_the_least_recently_used_plan(device, runner, capacity):
+    first, second, *rest, extra = [(1, 1, 1 + width) for width in range(capacity + 1)]
+    plans_for = planner(device, runner)
+    plans_for(first, second, *rest, first)
+    assert plans_for(extra, first, *rest, second) == [1] + [0] * (capacity - 1) + [1]
+
+
+@needs_cpu
+def test_large_plans_are_evicted_sooner(device):
+    node = mps.MPSCNNUpsamplingNearestNode(mps.MPSNNImageNode(), 64, 64)  # its result takes about 100 MB
+    graph = graph_of(device, mps.MPSCNNPoolingMaxNode(node.result_image, 1, 64))
+    shapes = [(1, 56, 56 + more) for more in range(5)]
+    assert planner(device, lambda _: lambda x: run(graph, x))(*shapes, shapes[1], shapes[0]) == [1] * 5 + [0, 1]
+
+
+@needs_fast_kernels
+@pytest.mark.parametrize("size", [1, 3], ids=["gemm", "winograd"])
+def test_the_plans_of_a_graph_share_its_packed_weights(device, rng, size):
+    layer, inputs = layers.Convolution(64, 64, size), [normal(rng, n, 32, 32, 64) for n in (4, 5, 6)]
+    graph = graph_of(device, node_of(layer))
+
+    def prepacks(x):
+        return sum(entry.prepacks for entry in profile_of(device, lambda: run(graph, x)))
+
+    assert [*map(prepacks, inputs)] == [1, 0, 0]
+    before = run(graph, inputs[0])
+    layer.assign(weights=2 * layer.weights(), biases=2 * layer.bias_terms())
+    assert [*map(prepacks, inputs[::-1])] == [1, 0, 0]
+    np.testing.assert_array_equal(run(graph, inputs[0]), 2 * before)
+
+
+@needs_cpu
+def test_memory_does_not_grow_with_a_dilation_beyond_the_image(device, rng):
+    def memory(dilation):
+        before, graph = allocated(), graph_of(device, node_of(layers.Convolution(8, 8, 3, dilation=dilation)))
+        run(graph, normal(rng, 2, 8, 8, 8))
+        return allocated() - before
+
+    def allocated():
+        gc.collect()
+        return device.current_allocated_size
+
+    assert 0 < memory(512) <= memory(16)
 
 
 # The arena

@@ -77,6 +77,13 @@ def test_each_tap_reads_the_pixel_that_the_padding_says(
     assert getattr(watching.offset, axis) == offset
 
 
+@pytest.mark.parametrize("case", range(30))
+def test_taps_that_lie_far_outside_the_image(device, rng, case):
+    kernel, stride, dilation = (tuple(map(int, rng.integers(1, top, 2))) for top in (5, 3, 20))
+    shape, method = (2, *map(int, rng.integers(1, 6, 2)), 4), int(rng.choice([SAME, FULL]) + rng.integers(3))
+    check_convolution(device, rng, shape, 4, kernel, stride, dilation, method)
+
+
 @pytest.mark.parametrize("case", range(60))
 def test_random_geometry(device, rng, case):
     kernel, stride, dilation = (tuple(map(int, rng.integers(1, top, 2))) for top in (5, 4, 3))

@@ -19,7 +19,7 @@ struct Epilogue {
     const float *biases = nullptr;
     std::optional<mpsnn_neuron> neuron;
     uint32_t format = MPSNN_FORMAT_FLOAT32;
-    // With a normalization or an addend, any neuron is a ReLU, and the format is a float.
+    // With a normalization or an addend, any neuron is a rectifier, and the format is a float.
     const Affine *normalization = nullptr;
     TensorPointer addend{}, result{};
 

@@ -19,9 +19,12 @@ Layout results(const ConvolutionShape &s) {
 // Weights are worth prepacking only if training does not change them at every step.
 Gemm::Traits traits_of(const LayerWeights &layer, size_t overlap = 0) { return {!layer.is_trained, overlap}; }
 
-std::vector<PrepackedMatrix> prepacked_for(const Gemm &gemm, size_t groups) {
-    std::vector<PrepackedMatrix> prepacked(groups);
-    std::generate(prepacked.begin(), prepacked.end(), [&] { return gemm.make_prepacked(); });
+// A copy for each group, or nulls.
+auto prepacked_for(const Gemm &gemm, PrepackedCopies::Algorithm algorithm, const ConvolutionShape &s,
+                   const LayerWeights &layer) {
+    std::vector<std::shared_ptr<PrepackedMatrix>> prepacked(s.groups);
+    for (size_t group = 0; gemm.prepacked_floats() && group < s.groups; group++)
+        prepacked[group] = layer.prepacked.get({algorithm, s.is_transposed, group}, gemm.prepacked_floats());
     return prepacked;
 }
 
@@ -35,15 +38,15 @@ DataPass backward_data_by_col2im(const ConvolutionShape &s, const LayerWeights &
 
     const PaddedInput padded(s, workspace);
     Gemm gemm(results(s), weights_of(s), padded.patches(), traits_of(layer, padded.overlap()), workspace);
-    std::vector<PrepackedMatrix> prepacked = prepacked_for(gemm, s.groups);
-    return [=, &layer, gemm = std::move(gemm)](const float *dy, float *dx) mutable {
+    const auto prepacked = prepacked_for(gemm, PrepackedCopies::BackwardData, s, layer);
+    return [=, &layer, gemm = std::move(gemm)](const float *dy, float *dx) {
         float *patches = padded.gradient_buffer(dx) + padded.origin();
         FusedEpilogue fused;
         if (padded.overlap() > 0)
             fused.addend = 0; // patches overlap, so each result is added to what is already there
         for (size_t group = 0; group < s.groups; group++)
             gemm.run(dy + group * s.outputs(), layer.weights->floats() + s.first_weight(group),
-                     patches + group * s.inputs(), fused, &prepacked[group], layer.version);
+                     patches + group * s.inputs(), fused, prepacked[group].get(), layer.version);
         padded.unpad_gradient(dx);
     };
 }
@@ -66,13 +69,14 @@ Layout weights_of(const ConvolutionShape &s) {
 }
 
 std::optional<FusedEpilogue> Epilogue::fused() const {
-    if ((neuron && neuron->type != MPSNN_NEURON_RELU) || format < MPSNN_FORMAT_FLOAT16)
+    if ((neuron && !is_rectifier(*neuron)) || format < MPSNN_FORMAT_FLOAT16)
         return std::nullopt;
     return FusedEpilogue{biases,
                          normalization,
                          addend ? std::optional(addend - result) : std::nullopt,
                          neuron.has_value(),
                          neuron ? neuron->a : 0,
+                         neuron ? ceiling_of(*neuron) : INFINITY,
                          format == MPSNN_FORMAT_FLOAT16};
 }
 
@@ -108,15 +112,15 @@ DataPass convolution_forward(const ConvolutionShape &s, const LayerWeights &laye
 
     const PaddedInput padded(s, workspace);
     Gemm gemm(padded.patches(), transposed(weights_of(s)), results(s), traits_of(layer), workspace);
-    std::vector<PrepackedMatrix> prepacked = prepacked_for(gemm, s.groups);
-    return [=, &layer, gemm = std::move(gemm)](const float *x, float *y) mutable {
+    const auto prepacked = prepacked_for(gemm, PrepackedCopies::Forward, s, layer);
+    return [=, &layer, gemm = std::move(gemm)](const float *x, float *y) {
         const float *patches = padded.pad(x) + padded.origin();
         const auto fused = epilogue.fused();
         const bool is_fused = fused && (gemm.keeps_columns() || !fused->needs_columns());
         for (size_t group = 0; group < s.groups; group++) {
             const size_t first = group * s.outputs();
             gemm.run(patches + group * s.inputs(), layer.weights->floats() + s.first_weight(group), y + first,
-                     is_fused ? fused->from_column(first) : FusedEpilogue{}, &prepacked[group],
+                     is_fused ? fused->from_column(first) : FusedEpilogue{}, prepacked[group].get(),
                      layer.version);
         }
         if (!is_fused)

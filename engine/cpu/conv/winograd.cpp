@@ -80,25 +80,27 @@ public:
         workspace.reserve(Workspace::Padded, thread_count() * space());
         if (layer_->is_trained)
             workspace.reserve(Workspace::Packed, s.groups * group_floats_);
-        return
-            [self = *this, layout = weights_of(s), epilogue, &workspace,
-             prepacked = PrepackedMatrix{layer_->is_trained ? nullptr : make_floats(s.groups * group_floats_),
-                                         0}](const float *x, float *y) mutable {
-                profile_notes.fast_paths |= MPSNN_FAST_PATH_WINOGRAD;
-                float *weights = prepacked.memory ? prepacked.memory->floats() : workspace[Workspace::Packed];
-                if (std::exchange(prepacked.version, self.layer_->version) != self.layer_->version ||
-                    !prepacked.memory) {
-                    self.transform_weights(layout, weights);
-                    profile_notes.has_prepacked = prepacked.memory != nullptr;
-                }
-                const auto fused = epilogue.fused();
-                parallel_tasks(self.s.groups * self.blocks_ * self.shares_, [&](size_t task, float *scratch) {
-                    self.run(task, {x, y, layout, fused.value_or(FusedEpilogue{})}, weights,
-                             workspace[Workspace::Padded] + this_thread() * self.space(), scratch);
-                });
-                if (!fused)
-                    epilogue.apply_in_parallel(y, self.s.result_pixels(), self.s.result.channels);
-            };
+        const auto prepacked =
+            layer_->is_trained ? nullptr
+                               : layer_->prepacked.get({PrepackedCopies::Winograd, s.is_transposed, points},
+                                                       s.groups * group_floats_);
+        return [self = *this, layout = weights_of(s), epilogue, &workspace, prepacked](const float *x,
+                                                                                       float *y) {
+            profile_notes.fast_paths |= MPSNN_FAST_PATH_WINOGRAD;
+            float *weights = prepacked ? prepacked->memory->floats() : workspace[Workspace::Packed];
+            if (!prepacked ||
+                std::exchange(prepacked->version, self.layer_->version) != self.layer_->version) {
+                self.transform_weights(layout, weights);
+                profile_notes.has_prepacked = prepacked != nullptr;
+            }
+            const auto fused = epilogue.fused();
+            parallel_tasks(self.s.groups * self.blocks_ * self.shares_, [&](size_t task, float *scratch) {
+                self.run(task, {x, y, layout, fused.value_or(FusedEpilogue{})}, weights,
+                         workspace[Workspace::Padded] + this_thread() * self.space(), scratch);
+            });
+            if (!fused)
+                epilogue.apply_in_parallel(y, self.s.result_pixels(), self.s.result.channels);
+        };
     }
 
 private:

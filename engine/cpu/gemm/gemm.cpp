@@ -172,10 +172,6 @@ void Gemm::divide_work() {
 
 size_t Gemm::packed_floats() const { return b_.rows.size() * round_up(b_.columns.size(), isa_.lanes); }
 
-PrepackedMatrix Gemm::make_prepacked() const {
-    return {traits_.b_is_prepacked ? make_floats(packed_floats()) : nullptr, 0};
-}
-
 void Gemm::pack_all(const float *b, float *packed) const {
     const size_t k = b_.rows.size(), n = b_.columns.size(), bands = ceil_div(k, block_columns);
     parallel_ranges(bands * ceil_div(n, isa_.panel), std::min(k, block_columns) * isa_.panel,
@@ -320,21 +316,20 @@ void Gemm::run(const float *a, const float *b, float *c, const FusedEpilogue &ep
                uint64_t b_version) const {
     Operands operands{transposed_ ? b : a, transposed_ ? a : b, nullptr, c};
     if (packs_ahead_) {
-        const bool kept = copy && copy->memory;
-        float *packed = kept ? copy->memory->floats() : workspace_[Workspace::Packed];
-        if (!kept || copy->version != b_version) {
+        float *packed = copy ? copy->memory->floats() : workspace_[Workspace::Packed];
+        if (!copy || copy->version != b_version)
             pack_all(operands.b, packed);
-            profile_notes.has_prepacked |= kept;
+        if (copy && std::exchange(copy->version, b_version) != b_version) {
+            copy->is_finite.reset();
+            profile_notes.has_prepacked = true;
         }
-        if (kept && copy->version != b_version && gemv_ == GemvKind::Packed)
+        if (copy && !copy->is_finite && gemv_ == GemvKind::Packed)
             copy->is_finite = std::all_of(packed, packed + packed_floats(),
                                           [](float value) { return std::isfinite(value); });
-        if (kept)
-            copy->version = b_version;
         operands.packed = packed;
     }
     if (gemv_ != GemvKind::None)
-        return run_gemv(operands, copy && copy->is_finite, c, epilogue);
+        return run_gemv(operands, copy && copy->is_finite.value_or(false), c, epilogue);
     if (splits_ > 1)
         return run_split(operands, c, epilogue);
 

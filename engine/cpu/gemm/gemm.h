@@ -4,6 +4,7 @@
 #include "base/thread_pool.h"
 #include "cpu/simd/isa.h"
 #include "cpu/workspace.h"
+#include "ops/weights.h"
 
 #include <cstdlib>
 #include <initializer_list>
@@ -30,13 +31,6 @@ struct Layout {
     Axis rows, columns;
 };
 
-// A packed copy of B that is kept until B changes.
-struct PrepackedMatrix {
-    std::shared_ptr<Memory> memory;
-    uint64_t version = 0;
-    bool is_finite = false; // computed only for a GEMV, which may then skip the zeros of A
-};
-
 class Gemm {
 public:
     struct Traits {
@@ -49,8 +43,8 @@ public:
 
     // False if the GEMM runs transposed, in which case an epilogue cannot use per-column arrays.
     bool keeps_columns() const { return !transposed_; }
-    // Makes the `copy` for run(). Each different B needs its own.
-    PrepackedMatrix make_prepacked() const;
+    // The size of the `copy` that run() can use, or 0. Its layout depends only on B.
+    size_t prepacked_floats() const { return traits_.b_is_prepacked ? packed_floats() : 0; }
     void run(const float *a, const float *b, float *c, const FusedEpilogue &epilogue,
              PrepackedMatrix *copy = nullptr, uint64_t b_version = 0) const;
 

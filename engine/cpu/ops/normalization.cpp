@@ -13,13 +13,12 @@ public:
           saved_(*context.saved), x_(context.sources.back()), result_(context.result),
           neuron_(context.step.neuron),
           loops_(x_, op_.is_gradient ? context.sources[0].data : TensorPointer(), state_count(op_, x_.batch),
-                 context.step.fuses_relu_gradient ? &saved_ : nullptr),
+                 context.step.relu_gradient ? &saved_ : nullptr,
+                 context.step.relu_gradient.value_or(ReluRange{})),
           channels_(x_.size.channels),
           group_(op_.kind == MPSNN_NORMALIZATION_GROUP ? channels_ / forward_layer_.groups : 1) {
-        if (!op_.is_gradient) {
+        if (!op_.is_gradient)
             saved_.terms = loops_.terms();
-            saved_.format = result_.format;
-        }
     }
 
     void operator()(const RunArgs &) const { op_.is_gradient ? backward() : forward(); }

@@ -31,9 +31,10 @@ class NormalizationLoops {
 public:
     // If the gradient passes through a fused ReLU first, `before_relu` is what the forward pass saved.
     NormalizationLoops(const Tensor &x, TensorPointer dy, size_t set_count,
-                       const SavedForBackward *before_relu)
+                       const SavedForBackward *before_relu, ReluRange passing = {})
         : sets(set_count), channels(x.size.channels), pixels(x.pixels() / sets), x_(x.data), dy_(dy),
-          before_relu_(before_relu), width_(row_width()), rows_(ceil_div(pixels * channels, width_)),
+          before_relu_(before_relu), passing_(passing), width_(row_width()),
+          rows_(ceil_div(pixels * channels, width_)),
           blocks_(std::clamp<size_t>(pixels * channels / 16384, 1,
                                      std::min(rows_, ceil_div(8 * thread_count(), sets)))),
           sums_stride_(round_up(3 * width_, 16)), terms_stride_(round_up(width_, 16)),
@@ -129,12 +130,8 @@ private:
     PixelRows rows_in(Range r, size_t set, Affine &relu_terms) const {
         if (before_relu_)
             relu_terms = terms_of(*before_relu_->terms, set);
-        return {x_ + r.begin,
-                dy_ ? dy_ + r.begin : nullptr,
-                r.size(),
-                width_,
-                before_relu_ ? &relu_terms : nullptr,
-                before_relu_ ? relu_threshold(before_relu_->format) : 0};
+        return {x_ + r.begin, dy_ ? dy_ + r.begin : nullptr,        r.size(),
+                width_,       before_relu_ ? &relu_terms : nullptr, passing_};
     }
     double *sums_of(size_t task) const {
         return reinterpret_cast<double *>(sums_->bytes()) + task * sums_stride_;
@@ -157,6 +154,7 @@ private:
 
     TensorPointer x_, dy_;
     const SavedForBackward *before_relu_;
+    ReluRange passing_;
     size_t width_, rows_, blocks_, sums_stride_, terms_stride_;
     std::shared_ptr<Memory> sums_, terms_;
 };

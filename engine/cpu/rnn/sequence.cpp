@@ -21,6 +21,37 @@ std::vector<size_t> even_bands(const std::vector<size_t> &rows, size_t most, siz
     return starts;
 }
 
+// The cycles that one thread takes for these rows and units of a step. Few rows wait for the weights.
+double step_cycles(const Cell &cell, size_t rows, size_t units) {
+    const size_t floats = cell.gates * round_up(units, isa().lanes) * cell.units;
+    const double line_cycles = floats <= 192 * 1024 ? 2 : 8, lanes = static_cast<double>(isa().lanes);
+    const double multiplying = 0.5 * static_cast<double>(rows * floats) / lanes,
+                 reading = line_cycles * static_cast<double>(floats * ceil_div(rows, chunk_rows)) / 16;
+    return std::max(multiplying, reading) + 16 * static_cast<double>(rows * cell.gates * units) / lanes;
+}
+
+// Threads that share a step, each with some of its rows and `width` of its units.
+struct Team {
+    size_t bands, width;
+    double cycles;
+};
+
+Team quickest_team(const Cell &cell, size_t rows, size_t barriers) {
+    const size_t threads = thread_count();
+    Team best{std::min(rows, threads), cell.units, step_cycles(cell, ceil_div(rows, threads), cell.units)};
+    for (size_t parts = 2; parts <= threads; parts++) {
+        const size_t width = round_up(ceil_div(cell.units, parts), isa().panel),
+                     used = ceil_div(cell.units, width);
+        const size_t bands = std::min(ceil_div(rows, tile_rows), threads / used);
+        const double barrier_cycles = 2000 + 400 * static_cast<double>(bands * used);
+        const double cycles =
+            step_cycles(cell, ceil_div(rows, bands), width) + static_cast<double>(barriers) * barrier_cycles;
+        if (used > 1 && cycles < best.cycles)
+            best = {bands, width, cycles};
+    }
+    return best;
+}
+
 } // namespace
 
 void prefetch_record(const PlaneBuffer &records, size_t record, Range some_rows, Range units,
@@ -57,18 +88,20 @@ void run_stages(const Cell &cell, const std::vector<size_t> &rows, size_t stages
     const size_t total = std::accumulate(rows.begin(), rows.end(), size_t{0});
     const size_t work_per_row = cell.gates * cell.units * (cell.units + 32), min_task_work = 100'000;
 
-    // With few sequences and large matrices, threads split the units and synchronize after every stage.
-    const size_t cooperating_threads =
-        std::min(threads, std::max<size_t>(most, 4) * work_per_row / min_task_work);
-    if (most < tile_rows * cooperating_threads && cooperating_threads > 1) {
-        const size_t width = round_up(ceil_div(cell.units, cooperating_threads), isa().panel),
-                     together = fuses_stages ? stages : 1;
-        for (size_t step = 0; step < rows.size(); step++)
-            for (size_t first = 0; first < stages; first += together)
-                parallel_tasks(ceil_div(cell.units, width), [&](size_t task, float *) {
+    // With few sequences and large matrices, threads split the units too, and synchronize after every stage.
+    const size_t together = fuses_stages ? stages : 1;
+    if (const Team team = quickest_team(cell, std::max<size_t>(most, 1), stages / together);
+        team.width < cell.units) {
+        const size_t parts = ceil_div(cell.units, team.width);
+        for (size_t step = 0; step < rows.size(); step++) {
+            const size_t height = ceil_div(rows[step], team.bands);
+            for (size_t first = 0; height > 0 && first < stages; first += together)
+                parallel_tasks(ceil_div(rows[step], height) * parts, [&](size_t task, float *) {
                     for (size_t stage = first; stage < first + together; stage++)
-                        body(step, stage, {0, rows[step]}, chunk_range(task, width, cell.units));
+                        body(step, stage, chunk_range(task / parts, height, rows[step]),
+                             chunk_range(task % parts, team.width, cell.units));
                 });
+        }
         return;
     }
 

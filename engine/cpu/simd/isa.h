@@ -41,7 +41,7 @@ struct FusedEpilogue {
     const Affine *normalization = nullptr;
     std::optional<ptrdiff_t> addend{}; // the offset from each result to the value to add
     bool has_relu = false;
-    float slope = 0;
+    float slope = 0, ceiling = INFINITY;
     bool rounds_to_half = false; // rounds the result, and each image that was fused away
     size_t first_column = 0;     // the index of column 0 in the arrays
 
@@ -116,9 +116,9 @@ struct WinogradTransforms {
 struct PixelRows {
     const float *x, *dy; // `dy` is null in a forward pass
     size_t count, width;
-    // A fused ReLU gradient: where these terms map `x` below `limit`, `dy` counts as 0.
+    // A fused ReLU gradient: where these terms map `x` outside `passing`, `dy` counts as 0.
     const Affine *relu_terms;
-    float limit;
+    ReluRange passing;
 };
 
 // One result row of a convolution whose groups are narrower than a vector. Depthwise has groups of 1.

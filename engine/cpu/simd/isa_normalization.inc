@@ -16,8 +16,11 @@ struct Column {
     MPSNN_INLINE Vector dy(size_t start, Vector x) const {
         const Vector given = of(rows.dy + start);
         // Multiply by 0, as the ReLU's own gradient does, so that a NaN propagates.
-        if constexpr (mode == NormalizationMode::ReluGradient)
-            return (x - relu_terms[0]) * relu_terms[1] + relu_terms[2] < rows.limit ? given * 0 : given;
+        if constexpr (mode == NormalizationMode::ReluGradient) {
+            const Vector y = (x - relu_terms[0]) * relu_terms[1] + relu_terms[2], zero = given * 0;
+            const Vector unless_low = y < rows.passing.lowest ? zero : given;
+            return y > rows.passing.highest ? zero : unless_low;
+        }
         return given;
     }
 

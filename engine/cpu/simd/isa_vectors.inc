@@ -72,6 +72,8 @@ struct VectorEpilogue {
             MPSNN_EACH_ROW values[i] = values[i] < 0 ? Lanes{} : values[i];
         else if (e.has_relu)
             MPSNN_EACH_ROW values[i] = values[i] < 0 ? e.slope * values[i] : values[i];
+        if (e.ceiling != INFINITY)
+            MPSNN_EACH_ROW values[i] = values[i] > e.ceiling ? e.ceiling + Lanes{} : values[i];
         if (e.rounds_to_half)
             MPSNN_EACH_ROW values[i] = rounded_to_half(values[i]);
         MPSNN_EACH_ROW store_some<is_whole>(to[i], values[i], count);

@@ -104,7 +104,8 @@ struct Epilogue {
         float bias, centre, scale, offset;
     };
     bool is_empty() const {
-        return alpha == 1 && !biases && !means && !addend && !has_relu && format == MPSNN_FORMAT_FLOAT32;
+        return alpha == 1 && !biases && !means && !addend && slope == 1 && ceiling == INFINITY &&
+               format == MPSNN_FORMAT_FLOAT32;
     }
 
     __device__ __noinline__ static float scale_of(float gamma, float variance, float epsilon) {
@@ -125,13 +126,14 @@ struct Epilogue {
             value = (stored(value) - channel.centre) * channel.scale + channel.offset;
         if (addend)
             value = stored(stored(value) + addend_scale * added);
-        return stored(has_relu ? rectify(value, slope) : value);
+        value = rectify(value, slope);
+        return stored(value > ceiling ? ceiling : value);
     }
 
     const float *biases = nullptr, *means = nullptr, *variances = nullptr, *gamma = nullptr, *beta = nullptr;
     const float *addend = nullptr; // has the result's layout, and may be the result itself
-    float alpha = 1, epsilon = 0, addend_scale = 1, slope = 0;
-    uint32_t has_relu = false, format = MPSNN_FORMAT_FLOAT32; // float16 or float32
+    float alpha = 1, epsilon = 0, addend_scale = 1, slope = 1, ceiling = INFINITY;
+    uint32_t format = MPSNN_FORMAT_FLOAT32; // float16 or float32
 };
 
 // `groups` independent GEMMs with M = rows, N = columns and K = depth. The result's outer index is the row,
@@ -206,14 +208,15 @@ void run_gemm(const Gemm &gemm, const Strided &a, bool is_a_transposed, const St
               bool is_b_transposed);
 
 // Calls run_with_epilogue(epilogue), with the neuron and the rounding fused in if possible. A neuron other
-// than ReLU, or a format that clamps, needs a separate kernel afterwards.
+// than a rectifier, or a format that clamps, needs a separate kernel afterwards.
 template <class RunGemm>
 void with_neuron(const std::optional<mpsnn_neuron> &neuron, Epilogue epilogue, const Tensor &out,
                  const RunGemm &run_with_epilogue) {
-    const bool needs_own_pass =
-        (neuron && neuron->type != MPSNN_NEURON_RELU) || out.format < MPSNN_FORMAT_FLOAT16;
-    epilogue.has_relu = neuron && !needs_own_pass;
-    epilogue.slope = epilogue.has_relu ? neuron->a : 0;
+    const bool needs_own_pass = (neuron && !is_rectifier(*neuron)) || out.format < MPSNN_FORMAT_FLOAT16;
+    if (neuron && !needs_own_pass) {
+        epilogue.slope = neuron->a;
+        epilogue.ceiling = ceiling_of(*neuron);
+    }
     epilogue.format = needs_own_pass ? uint32_t{MPSNN_FORMAT_FLOAT32} : out.format;
     run_with_epilogue(epilogue);
     if (needs_own_pass)

@@ -100,15 +100,17 @@ struct NormalizationPass {
     uint32_t is_gradient, accumulates, normalizes, exports_gradients;
 };
 
-// A fused ReLU gradient: dy counts as 0 where the forward `terms`, if any, map x below the threshold.
+// A fused ReLU gradient: dy counts as 0 where the forward `terms`, if any, map x outside `passing`.
 struct ReluGradient {
     AffineTerms terms;
-    double threshold;
+    ReluRange passing;
 };
 
 // Multiplies dy by 0, as the unfused ReLU gradient does, so that a NaN propagates.
-__device__ float relu_gradient(float dy, float x, float centre, float scale, float offset, float threshold) {
-    return (x - centre) * scale + offset < threshold ? dy * 0 : dy;
+__device__ float relu_gradient(float dy, float x, float centre, float scale, float offset,
+                               ReluRange passing) {
+    const float y = (x - centre) * scale + offset;
+    return y < passing.lowest || y > passing.highest ? dy * 0 : dy;
 }
 
 template <class Body>
@@ -147,9 +149,9 @@ void sum_moments(const NormalizationPass s, const float *x, const float *dy, con
         [=] __device__(const Channel &channel, size_t pixel) {
             const size_t i = channel.start + pixel * s.channels;
             const float value = x[i], deviation = value - channel.centre;
-            // Without a fused ReLU, `channel.relu` and the threshold are zeros, which let every dy through.
+            // Without a fused ReLU, `channel.relu` and its range are zeros, which let every dy through.
             const float term = is_gradient ? relu_gradient(dy[i], value, channel.relu[0], channel.relu[1],
-                                                           channel.relu[2], float(relu.threshold))
+                                                           channel.relu[2], relu.passing)
                                            : deviation;
             return Pair{term, term * deviation};
         },
@@ -195,7 +197,7 @@ void apply_affine(const NormalizationPass &s, const float *x, const float *dy, c
                            offset = pack.load(forward.offset + c);
                 for (size_t lane = 0; lane < pack.size; lane++)
                     incoming[lane] = relu_gradient(incoming[lane], values[lane], centre[lane], scale[lane],
-                                                   offset[lane], float(relu.threshold));
+                                                   offset[lane], relu.passing);
             }
             const auto centre = pack.load(terms.centre + c), scale = pack.load(terms.scale + c),
                        offset = pack.load(terms.offset + c);
@@ -247,8 +249,6 @@ void run_in_graph(const OpContext &context, NormalizationPass s) {
         saved.moments = make_floats(8 * s.set_count * s.channels);
         saved.terms = make_floats(AffineTerms::floats(s.set_count, s.channels));
     }
-    if (!s.is_gradient)
-        saved.format = context.result.format;
     const bool is_stored = context.op.uses_stored_statistics();
     std::vector<PixelSet> sets;
     for (size_t i = 0; i < s.set_count; i++)
@@ -264,8 +264,8 @@ void run_in_graph(const OpContext &context, NormalizationPass s) {
     const Workspace own_terms(s.is_gradient ? AffineTerms::floats(s.set_count, s.channels) : 0);
     s.terms.data = s.is_gradient ? own_terms : saved.terms->floats();
     run_pass(s, context, s.is_gradient ? context.sources[0].data : nullptr,
-             context.step.fuses_relu_gradient
-                 ? ReluGradient{{saved.terms->floats(), s.channels}, relu_threshold(saved.format)}
+             context.step.relu_gradient
+                 ? ReluGradient{{saved.terms->floats(), s.channels}, *context.step.relu_gradient}
                  : ReluGradient{});
 }
 
