@@ -226,7 +226,8 @@ class Encodes(NativeObject):
         images too. `out` may give those arrays. An NCHW array may be given as the view `x.transpose(0, 2, 3, 1)`.
         """
         where = "MPSNNGraph.run"
-        given, kinds = [], []
+        given: list[Any] = []
+        kinds = []
         for each in sources:
             if type(each) is not np.ndarray and isinstance(each, list | tuple | dict):
                 raise wrong_type(where, f"sources[{len(given)}]", each, "an array: write run(a, b), with no list")
