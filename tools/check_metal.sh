@@ -42,6 +42,8 @@ on_both_devices() {
         half=${#jobs[@]}
         [ "$variant" = sanitized ] || half=$((1 - half))
         files=$(ls tests/test_*.py tests/*/test_*.py | awk -v half=$half 'NR % 2 == half')
+        # These spend their time in PyTorch's tracer, which is several times slower under a sanitizer.
+        [ "$variant" != sanitized ] || files=$(grep -Ev 'models/test_(exports|operations|random_chains|refusals)' <<<"$files")
         # A sanitizer writes its report to the file descriptor, which pytest would swallow.
         {
             through_standin "$variant" $device -m pytest -q --capture=sys -p no:cacheprovider $files &&
